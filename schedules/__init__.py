@@ -1,0 +1,1 @@
+"""Tensor expressions and their schedules: pure TVM, no I/O."""

@@ -1,0 +1,1 @@
+"""The channel kernels and the streaming driver around them."""

@@ -1,0 +1,1 @@
+"""MetaSchedule records that ship with the package."""

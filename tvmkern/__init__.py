@@ -1,0 +1,1 @@
+"""CPU kernels emitted by Apache TVM."""

@@ -1,0 +1,1 @@
+"""The `tvmkern` command, one module per subcommand."""

@@ -1,0 +1,1 @@
+"""The radio channel kernel: planning, streaming, tuning and export."""

@@ -1,0 +1,1 @@
+"""Instruction sets, building, timing, settings and errors."""

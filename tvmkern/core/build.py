@@ -1,0 +1,81 @@
+"""Lower TIR to plain C functions, and link them with entries for the TVM runtime."""
+
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+from tvm.tirx.build import codegen_build
+
+from tvmkern.core.isa import Isa
+
+# TVM's registries and LLVM's start-up are not safe to enter from two threads.
+COMPILER_LOCK = threading.RLock()
+
+_PACKING = ("MakePackedAPI", "FP8StorageLegalize", "BF16StorageLegalize", "AnnotateEntryFunc")
+# LLVM does the first of these itself, and faster; the rest serve GPUs or 8- and 16-bit floats.
+_NEEDLESS = ("CommonSubexprElim", "FP8ComputeLegalize", "BF16ComputeLegalize")
+
+
+def accept_unaligned(func: tirx.PrimFunc, names: Iterable[str] | None = None) -> tirx.PrimFunc:
+    """Drop TVM's unchecked assumption of 64-byte alignment, for the named buffers or for all."""
+    wanted = None if names is None else set(names)
+    buffers = {
+        p.name: tirx.decl_buffer(p.shape, p.dtype, p.name, data_alignment=1)
+        for p in func.params
+        if isinstance(p.ty, tirx.BufferType) and (wanted is None or p.name in wanted)
+    }
+    return tvm_ffi.structural_map(func, (tvm.ir.Var, lambda v: buffers.get(v.name, v)))
+
+
+def pointer(name: str, dtype: str) -> tirx.Var:
+    """A variable of the C type `dtype *`."""
+    return tirx.Var(name, tvm.ir.PointerType(tvm.ir.PrimType(dtype), "global"))
+
+
+def _run_pipeline(func: tirx.PrimFunc, name: str, isa: Isa, skip: Iterable[str]) -> tirx.PrimFunc:
+    with COMPILER_LOCK:
+        mod = tvm.IRModule({name: func.with_attr("global_symbol", name)})
+        mod = tirx.transform.BindTarget(isa.target)(mod)
+        with tvm.transform.PassContext(disabled_pass=[f"tirx.{p}" for p in skip]):
+            return tirx.get_tir_pipeline("s_tir")[0](mod)[name]
+
+
+def _on_stack(alloc: Any) -> tirx.AllocBuffer:
+    keep = {"disable_lower_builtin": tirx.const(1, "int32")}
+    return tirx.AllocBuffer(alloc.buffer, annotations={**alloc.annotations, **keep})
+
+
+def plain_function(func: tirx.PrimFunc, name: str, isa: Isa) -> tirx.PrimFunc:
+    """Lower to `int32 name(scalars and pointers)`: scratch on the stack, no symbols of TVM's.
+
+    Each buffer parameter becomes a pointer to its first element, so every size that the function
+    uses must be a scalar parameter.
+    """
+    func = _run_pipeline(func, name, isa, _PACKING + _NEEDLESS)
+    params, declarations = [], []
+    for param in func.params:
+        if isinstance(param.ty, tirx.BufferType):
+            data = pointer(f"{param.name}_ptr", str(param.dtype))
+            declarations.append(tirx.DeclBuffer(param, data=data))
+            param = data
+        params.append(param)
+    body = tirx.SeqStmt([*declarations, func.body]) if declarations else func.body
+    func = tirx.PrimFunc(params, body, tvm.ir.PrimType("int32"), func.attrs)
+    return tvm_ffi.structural_map(func, (tirx.AllocBuffer, _on_stack))
+
+
+def packed_function(func: tirx.PrimFunc, name: str, isa: Isa) -> tirx.PrimFunc:
+    """Lower to an entry that the TVM runtime calls as `module[name](...)`; scratch on the stack."""
+    func = _run_pipeline(func, name, isa, ("AnnotateEntryFunc", *_NEEDLESS))
+    return tvm_ffi.structural_map(func, (tirx.AllocBuffer, _on_stack))
+
+
+def link(functions: Iterable[tirx.PrimFunc], isa: Isa) -> tvm.runtime.Module:
+    """Compile lowered functions into one module, in which they call each other by name."""
+    named = {str(f.attrs["global_symbol"]).removeprefix("__tvm_ffi_"): f for f in functions}
+    with COMPILER_LOCK:
+        mod = tirx.transform.LowerTVMBuiltin()(tvm.IRModule(named))
+        return codegen_build(tirx.transform.LowerIntrin()(mod), isa.target)

@@ -1,0 +1,26 @@
+"""Every environment variable that tvmkern reads."""
+
+import os
+from pathlib import Path
+
+
+def _read(name: str) -> str | None:
+    return os.environ.get(name, "").strip() or None
+
+
+def isa() -> str | None:
+    """`TVMKERN_ISA`, which replaces `isa="auto"`."""
+    return _read("TVMKERN_ISA")
+
+
+def method() -> str | None:
+    """`TVMKERN_METHOD`, which replaces `method="auto"`."""
+    return _read("TVMKERN_METHOD")
+
+
+def user_logs() -> Path:
+    """The folder of the user's tuning logs: `TVMKERN_LOGS`, or one in the user's data folder."""
+    if named := _read("TVMKERN_LOGS"):
+        return Path(named).expanduser()
+    data = _read("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
+    return Path(data) / "tvmkern" / "tuning_logs"
