@@ -1,1 +1,28 @@
-"""CPU kernels emitted by Apache TVM."""
+"""CPU kernels emitted by Apache TVM: a MIMO radio channel, and a compiler for heterogeneous GNNs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tvmkern.conv.channel import Channel, convolve
+    from tvmkern.conv.plan import Plan
+
+__all__ = ["Channel", "Plan", "convolve"]
+
+# Importing TVM takes a second, so a name is imported when it is first used.
+_HOMES = {"Channel": "conv.channel", "convolve": "conv.channel", "Plan": "conv.plan"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("gnn", "radio"):
+        return importlib.import_module(f"tvmkern.{name}")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("tvmkern")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tvmkern' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"tvmkern.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -17,6 +17,9 @@ COMPILER_LOCK = threading.RLock()
 _PACKING = ("MakePackedAPI", "FP8StorageLegalize", "BF16StorageLegalize", "AnnotateEntryFunc")
 # LLVM does the first of these itself, and faster; the rest serve GPUs or 8- and 16-bit floats.
 _NEEDLESS = ("CommonSubexprElim", "FP8ComputeLegalize", "BF16ComputeLegalize")
+# TVM sets LLVM's options without counting them as given, so -inline-threshold and
+# -unroll-threshold have no effect; these two are read unconditionally.
+_AS_WRITTEN = ["-inline-instr-cost:int=100000", "-unroll-threshold-aggressive:uint=0"]
 
 
 def accept_unaligned(func: tirx.PrimFunc, names: Iterable[str] | None = None) -> tirx.PrimFunc:
@@ -67,15 +70,38 @@ def plain_function(func: tirx.PrimFunc, name: str, isa: Isa) -> tirx.PrimFunc:
     return tvm_ffi.structural_map(func, (tirx.AllocBuffer, _on_stack))
 
 
+def with_aligned_stack(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Put a plain function's stack scratch, and what LLVM spills, on 64-byte boundaries.
+
+    TVM aligns scratch to its element only, and LLVM aligns spills only in a frame that holds an
+    aligned object. A prefetch keeps such an object alive.
+    """
+    anchor = tirx.decl_buffer((1,), "float32x16", "anchor", scope="local")
+    keep = tirx.call_llvm_intrin("void", "llvm.prefetch", tirx.address_of(anchor), 0, 3, 1)
+    body = tirx.SeqStmt([_on_stack(tirx.AllocBuffer(anchor)), tirx.Evaluate(keep), func.body])
+    return tirx.PrimFunc(func.params, body, func.ret_type, func.attrs)
+
+
 def packed_function(func: tirx.PrimFunc, name: str, isa: Isa) -> tirx.PrimFunc:
     """Lower to an entry that the TVM runtime calls as `module[name](...)`; scratch on the stack."""
     func = _run_pipeline(func, name, isa, ("AnnotateEntryFunc", *_NEEDLESS))
     return tvm_ffi.structural_map(func, (tirx.AllocBuffer, _on_stack))
 
 
-def link(functions: Iterable[tirx.PrimFunc], isa: Isa) -> tvm.runtime.Module:
-    """Compile lowered functions into one module, in which they call each other by name."""
+def link(
+    functions: Iterable[tirx.PrimFunc], isa: Isa, *, as_written: bool = False
+) -> tvm.runtime.Module:
+    """Compile lowered functions into one module, in which they call each other by name.
+
+    With `as_written`, LLVM inlines nothing and unrolls only tiny loops. Functions that pass data
+    to each other through memory need that: TVM tells LLVM that no two buffers overlap, which
+    stops being true once a writer and a reader are inlined into one caller.
+    """
+    target = isa.target
+    if as_written:
+        config = {k: v for k, v in target.export().items() if k != "host"}
+        target = tvm.target.Target({**config, "cl-opt": _AS_WRITTEN})
     named = {str(f.attrs["global_symbol"]).removeprefix("__tvm_ffi_"): f for f in functions}
     with COMPILER_LOCK:
         mod = tirx.transform.LowerTVMBuiltin()(tvm.IRModule(named))
-        return codegen_build(tirx.transform.LowerIntrin()(mod), isa.target)
+        return codegen_build(tirx.transform.LowerIntrin()(mod), target)

@@ -1,0 +1,144 @@
+"""Emitted code that sizes a workspace for a list of kernels, and chooses among them."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+
+from tvm import tirx
+
+from tvmkern.core.emit import Expr, integer, round_up, select, truth
+from tvmkern.core.isa import Isa
+from tvmkern.schedules.conv import history
+from tvmkern.schedules.conv.compute import f32
+from tvmkern.schedules.conv.kernel import Kernel, Shape
+from tvmkern.schedules.conv.spec import CI16, Sample
+from tvmkern.schedules.conv.state import HEADER_BYTES, REGIONS, Method, stateful
+
+FINISH_TILE = 64  # noise comes in multiples of this
+
+
+def _piece(kernel: Kernel, shape: Shape) -> Expr:
+    """Whole granules, and enough to cover the halo, so that only a block's first needs history."""
+    least = tirx.max(tirx.max(integer(kernel.piece(shape)), integer(kernel.halo(shape))), 1)
+    return round_up(least, kernel.granule(shape))
+
+
+def _pitch(size: Expr) -> Expr:
+    """An odd number of cache lines, which keeps rows in different cache sets."""
+    return round_up(size, 64) | 64
+
+
+def layout(kernels: Sequence[Kernel], isa: Isa) -> tirx.PrimFunc:
+    """`(header, rx, tx, max_taps, max_delay, method, moving)`: fill a zeroed header.
+
+    Call it on `HEADER_BYTES` to learn `bytes`, then on that many zeroed bytes, 64-byte aligned.
+    With `moving`, the taps hold `rx` values and then `rx` slopes.
+    """
+    f, s, rx, tx, max_taps, max_delay, method, moving = stateful(
+        f"layout_{isa.name}", "rx", "tx", "max_taps", "max_delay", "method", "moving"
+    )
+    s.antennas, s.rx, s.tx = rx, rx * (moving + 1), tx
+    s.max_taps, s.max_delay, s.method = max_taps, max_delay, method
+    s.planes, s.set_up = 2, -1
+
+    names = ("packed_direct", "packed_fft", "scratch", "halo", "piece", "tile")
+    most = {name: f.variable(1) for name in names}
+
+    def make_room(kernel: Kernel, span: Expr) -> None:
+        shape = SimpleNamespace(rx=s.rx, tx=tx, count=max_taps, span=span)
+        needs = {
+            "packed_direct" if kernel.exact else "packed_fft": kernel.packed_floats(shape) * 4,
+            "scratch": kernel.scratch_floats(shape) * 4,
+            "halo": kernel.halo(shape),
+            "piece": _piece(kernel, shape),
+            "tile": _piece(kernel, shape) if kernel.streams else 1,
+        }
+        with f.when(kernel.exact or kernel.applies(shape)):
+            for name, size in needs.items():
+                most[name].value = tirx.max(most[name].value, integer(size))
+
+    served = {}  # the widest sparse kernel that fits shuts out the narrower ones
+    for kernel in kernels:
+        fits = f.let(truth(kernel.fits(s)))
+        if kernel.streams:
+            kind = (kernel.sample, kernel.planar, kernel.products)
+            earlier = served.get(kind, truth(False))
+            fits, served[kind] = fits & ~earlier, f.let(fits | earlier)
+        with f.when(fits):
+            if kernel.exact:
+                make_room(kernel, max_delay + 1)
+            else:
+                with f.when(method != Method.DIRECT):
+                    with f.loop(tirx.min(max_delay + 1, Kernel.MAX_SPAN)) as delay:
+                        make_room(kernel, delay + 1)
+            if kernel.streams and kernel.products == 3:
+                s.planes = 3
+
+    word = max(kernel.sample.bytes for kernel in kernels)
+    piece = f.let(round_up(most["piece"].value, FINISH_TILE))
+    s.halo_room = round_up(most["halo"].value, 16) * word
+    s.inbox_pitch = _pitch(s.halo_room + piece * word)
+    s.outbox_pitch, s.sums_pitch = _pitch(piece * word), _pitch(piece * 4)
+    sizes = {
+        "taps": s.rx * tx * max_taps * 8,
+        "delays": max_taps * 4,
+        "inbox": tx * s.inbox_pitch,
+        "outbox": rx * s.outbox_pitch,
+        "sums": s.rx * 2 * s.sums_pitch,
+        "ring": history.lay_out(s, most["tile"].value),
+        **{name: size.value for name, size in most.items()},
+    }
+    s.bytes = HEADER_BYTES
+    for region in REGIONS:
+        setattr(s, region, s.bytes)
+        s.bytes += round_up(sizes[region], 64)
+    return f.finish(isa)
+
+
+def chooser(kernels: Sequence[Kernel], sample: Sample, isa: Isa) -> tirx.PrimFunc:
+    """`(state, n)`: pick the kernel for blocks of `n` samples, and have its taps packed.
+
+    The first exact kernel that applies is taken, whatever `n` is. Unless the method is direct, the
+    cheapest inexact one replaces it, if that is cheaper still or the method demands it.
+    """
+    f, s, n = stateful(f"choose_{sample.name}_{isa.name}", "n")
+    mine = [(index, kernel) for index, kernel in enumerate(kernels) if kernel.sample is sample]
+    usual = f.let(s.shrink == f32(1))
+    unfinished = (s.noise_rms > f32(0)) | (s.rx != s.antennas) | ~usual
+    unfinished = f.let(unfinished | (s.tame == 0) if sample is CI16 else unfinished)
+    best, least = f.variable(-1), f.variable(0)
+
+    def usable(kernel: Kernel) -> Expr:
+        allowed = truth(kernel.planar) | ~unfinished
+        allowed &= truth(kernel.products == 4) | (s.mild != 0)
+        return allowed & truth(kernel.fits(s)) & truth(kernel.applies(s))
+
+    for index, kernel in mine:
+        if kernel.exact:
+            with f.when((best.value < 0) & usable(kernel)):
+                best.value, least.value = index, kernel.cost(s, n)
+    forced = s.method == Method.FFT
+    open_to_fft = forced | ((s.method == Method.AUTO) & (s.one_delay == 0))
+    with f.when(open_to_fft & usual & (s.span <= Kernel.MAX_SPAN)):
+        least.value = select(forced, 2**62, least.value)
+        for index, kernel in mine:
+            if not kernel.exact:
+                with f.when(usable(kernel)):
+                    cost = f.let(integer(kernel.cost(s, n)))
+                    with f.when(cost < least.value):
+                        best.value, least.value = index, cost
+
+    s.kernel, s.chosen_for = best.value, n
+    for index, kernel in mine:
+        with f.when(best.value == index):
+            s.halo, s.granule, s.piece = kernel.halo(s), kernel.granule(s), _piece(kernel, s)
+            s.planar, s.streams = kernel.planar, kernel.streams
+            s.in_place, s.exact = kernel.in_place, kernel.exact
+            ready = "ready_direct" if kernel.exact else "ready_fft"
+            with f.when(getattr(s, ready) != index):
+                if not kernel.exact:
+                    with f.when(s.set_up != index):
+                        kernel.emit_setup(f, s)
+                        s.set_up = index
+                kernel.emit_prepare(f, s)
+                setattr(s, ready, index)
+    return f.finish(isa)

@@ -1,0 +1,202 @@
+"""The hand schedule of the direct kernels, in all its forms.
+
+    for tile:                      the staged forms convert the tile's samples here, once
+      for block of rx, for step:   sums for rx_block antennas by `vectors` vectors, in registers
+        for tap, for tx:           the register forms convert here; taps are broadcast here
+          multiply and add
+        round, pack and store
+
+The forms differ in where samples are converted and in the number of products, and share the rest.
+"""
+
+from typing import Any
+
+from tvm import s_tir, tirx
+
+from tvmkern.core import build
+from tvmkern.core.isa import Isa
+from tvmkern.schedules.conv import compute, rows, staging
+from tvmkern.schedules.conv.intrinsics import pack_intrinsic
+from tvmkern.schedules.conv.spec import Sample, Spec, Tiling
+
+Handle = Any  # a block or a loop of a schedule
+
+
+def halo(spec: Spec, tiling: Tiling, isa: Isa) -> int:
+    """Samples before its first output that a dense kernel reads; whole vectors if staged."""
+    reach = (spec.length or 1) - 1
+    return -(-reach // isa.lanes) * isa.lanes if tiling.staged else reach
+
+
+def granule(spec: Spec, tiling: Tiling, isa: Isa) -> int:
+    """Samples in one pass of the outer loop. A sparse kernel's tiles are the driver's."""
+    return (tiling.steps if spec.dense else 1) * tiling.vectors * isa.lanes
+
+
+def _tile_floats(spec: Spec, tiling: Tiling, isa: Isa) -> int:
+    row = granule(spec, tiling, isa) + halo(spec, tiling, isa)
+    return (spec.tx or 0) * tiling.planes * row * tiling.staged
+
+
+def scratch_floats(spec: Spec, tiling: Tiling, isa: Isa) -> int:
+    """The size of a dense kernel's staged tiles."""
+    return _tile_floats(spec, tiling, isa) * (1 + tiling.pipelined)
+
+
+def workload(spec: Spec, tiling: Tiling, isa: Isa) -> tirx.PrimFunc:
+    """The tensor expression that `tiling` schedules."""
+    tile = granule(spec, tiling, isa)
+    if spec.dense:
+        func = compute.dense(spec, tiling.products, tile, halo(spec, tiling, isa))
+    else:
+        func = compute.sparse(spec, tiling.products, tile)
+    return rows.with_rows(func, ("x", "y"))
+
+
+def pack(sch: s_tir.Schedule, lane: Handle, sample: Sample, isa: Isa) -> None:
+    """Make the loop over a vector's lanes the round-and-pack instructions."""
+    if intrinsic := pack_intrinsic(sample, isa):
+        sch.tensorize(lane, intrinsic)
+    else:
+        sch.vectorize(lane)
+
+
+def _unroll(sch: s_tir.Schedule, *loops: Handle) -> None:
+    for loop in loops:
+        sch.unroll(loop)
+
+
+def _in_registers(sch: s_tir.Schedule, block: Handle, loop: Handle, lanes: int) -> None:
+    """Compute a three-axis block at `loop` as straight vector code."""
+    sch.compute_at(block, loop, preserve_unit_loops=True)
+    antenna, plane, sample = sch.get_loops(block)[-3:]
+    vector, lane = sch.split(sample, [None, lanes])
+    _unroll(sch, antenna, plane, vector)
+    sch.vectorize(lane)
+
+
+def load_once(sch: s_tir.Schedule, planes: Handle, vector: Handle) -> None:
+    """Keep a vector of raw samples in a register while each of its planes is stored."""
+    words = sch.cache_read(planes, 0, "local")
+    sch.compute_at(words, vector)
+    sch.vectorize(sch.get_loops(words)[-1])
+
+
+def _stage(sch: s_tir.Schedule, planes: Handle, tile: Handle, lanes: int) -> None:
+    _, lane = sch.split(sch.get_loops(planes)[-1], [None, lanes])
+    sch.vectorize(lane)
+    # As one block, a vector stays whole: region inference would trim the halo to the taps'
+    # reach, and a ragged loop is compiled to scalar code.
+    whole = sch.blockize(lane)
+    sch.compute_at(whole, tile, preserve_unit_loops=True)
+    antenna, plane, vector = sch.get_loops(whole)[-3:]
+    sch.annotate(antenna, staging.MARK, 1)
+    sch.reorder(vector, plane)
+    load_once(sch, whole, vector)
+    sch.unroll(plane)
+    if int(sch.get(vector).extent) <= 16:
+        sch.unroll(vector)
+
+
+def _pair_loops(sch: s_tir.Schedule, pairs: list[Handle], spec: Spec, unroll: int) -> list[Handle]:
+    """Unroll `unroll` passes of the loops over taps and antennas; returns them, outermost first."""
+    if not spec.dense:
+        return pairs
+    tap, tx = pairs
+    assert spec.tx is not None
+    if unroll <= spec.tx:
+        outer, inner = sch.split(tx, [None, unroll])
+        sch.unroll(inner)
+        return [tap, outer, inner]
+    outer, inner = sch.split(tap, [None, unroll // spec.tx])
+    _unroll(sch, inner, tx)
+    return [outer, inner, tx]
+
+
+def _cache_taps(sch: s_tir.Schedule, acc: Handle, loop: Handle | None) -> None:
+    """Load the taps into registers at `loop`, or once for the whole call."""
+    index = [region.source.name for region in sch.get(acc).reads].index("h")
+    taps = sch.cache_read(acc, index, "local")
+    outside = 0
+    if loop is not None:
+        outside = [sch.get(each).same_as(sch.get(loop)) for each in sch.get_loops(acc)].index(True)
+        outside += 1
+        sch.compute_at(taps, loop)
+    _unroll(sch, *sch.get_loops(taps)[outside:])
+
+
+def taps_resident(spec: Spec, tiling: Tiling, isa: Isa) -> bool:
+    """Whether every tap fits in a register beside the sums, two planes and the mask."""
+    pairs = (spec.tx or 0) * (spec.length or 0)
+    sums = tiling.planes * tiling.rx_block * tiling.vectors
+    taps = tiling.planes * spec.rx * pairs
+    return (
+        tiling.unroll == pairs and tiling.rx_block == spec.rx and sums + taps + 3 <= isa.registers
+    )
+
+
+def apply(sch: s_tir.Schedule, spec: Spec, tiling: Tiling, isa: Isa) -> None:
+    """Schedule `workload(spec, tiling, isa)`."""
+    lanes, three = isa.lanes, tiling.products == 3
+    y, acc = sch.get_sblock("y"), sch.get_sblock("acc")
+
+    rx, *part, sample = sch.get_loops(y)
+    group, rx = sch.split(rx, [None, tiling.rx_block])
+    steps = tiling.steps if spec.dense else 1
+    tile, step, vector, out_lane = sch.split(sample, [None, steps, tiling.vectors, lanes])
+    sch.reorder(tile, group, step, rx, *part, vector, out_lane)
+    _unroll(sch, rx, *part, vector)
+
+    if three:
+        combined = sch.get_sblock("combined")
+        sch.set_scope(combined, 0, "local")
+        _in_registers(sch, combined, vector, lanes)
+    sch.set_scope(acc, 0, "local")
+    sch.compute_at(acc, step, preserve_unit_loops=True)
+    rx, column, sample, *pairs = sch.get_loops(acc)[3:]
+    plane = [] if three else [pairs.pop()]
+    vector, lane = sch.split(sample, [None, lanes])
+    pairs = _pair_loops(sch, pairs, spec, tiling.unroll)
+
+    # Staged, the three products run one after another, so each has all the registers.
+    in_turn = three and tiling.staged
+    # The operand with fewer values is held, and the other streams through one register.
+    taps_held = tiling.rx_block * (1 if three else 2) < tiling.vectors
+    if in_turn:
+        block = [vector, rx] if taps_held else [rx, vector]
+        sch.reorder(column, *pairs, *block, lane)
+    elif three:
+        sch.reorder(*pairs, column, rx, vector, lane)
+    else:
+        block = [vector, rx, column] if taps_held else [rx, column, vector]
+        sch.reorder(*pairs, *plane, *block, lane)
+    _unroll(sch, *plane, column, rx, vector)
+    sch.vectorize(lane)
+
+    if spec.dense:
+        planes = sch.get_sblock("planes")
+        sch.set_scope(planes, 0, "local")
+        if tiling.staged:
+            _stage(sch, planes, tile, lanes)
+        else:
+            _in_registers(sch, planes, pairs[-1], lanes)
+    _cache_taps(sch, acc, None if taps_resident(spec, tiling, isa) else pairs[-1])
+    sch.decompose_reduction(acc, pairs[0])
+
+    if spec.planar:
+        sch.vectorize(out_lane)
+    else:
+        pack(sch, out_lane, spec.sample, isa)
+
+
+def lower(sch: s_tir.Schedule, name: str, spec: Spec, tiling: Tiling, isa: Isa) -> tirx.PrimFunc:
+    """A scheduled kernel as a plain function over tables of row addresses.
+
+    Dense: `(tiles, h, x, y, scratch)`. Sparse: `(tiles, pairs, pitch, h, x, y, ahead)`, where
+    `ahead` holds a row of raw input to prefetch for each row of output.
+    """
+    func = build.plain_function(sch.mod["main"], name, isa)
+    if spec.dense:
+        func = staging.in_workspace(func, _tile_floats(spec, tiling, isa), bool(tiling.pipelined))
+    tables = ("x", "y") if spec.dense else ("x", "y", "ahead")
+    return build.with_aligned_stack(rows.through_tables(func, tables, tiling.prefetch))

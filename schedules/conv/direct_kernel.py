@@ -1,0 +1,148 @@
+"""The direct kernels as the driver sees them."""
+
+import functools
+from dataclasses import dataclass
+
+from tvm import s_tir, tirx
+
+from tvmkern.core.emit import Expr, Function, quotient
+from tvmkern.core.isa import Isa
+from tvmkern.schedules.conv import direct, taps
+from tvmkern.schedules.conv.compute import f32
+from tvmkern.schedules.conv.kernel import Kernel, Shape
+from tvmkern.schedules.conv.spec import Sample, Spec, Tiling
+from tvmkern.schedules.conv.state import State
+
+
+def dense_serves(length: int, count: Expr, span: Expr) -> Expr:
+    """Whether a dense kernel suits these taps: they fill at least three quarters of it."""
+    return (span <= length) & (span * 4 >= 3 * length) & (count * 4 >= 3 * length)
+
+
+@functools.lru_cache(maxsize=512)
+def _lowered(kernel: "Direct") -> tirx.PrimFunc:
+    return direct.lower(kernel.schedule(), kernel.name, kernel.spec, kernel.tiling, kernel.isa)
+
+
+@dataclass(frozen=True)
+class Direct(Kernel):
+    """A multiply-accumulate for every tap."""
+
+    spec: Spec
+    tiling: Tiling
+    isa: Isa
+    exact = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.spec.name}_m{self.products}_{self.isa.name}"
+
+    @property
+    def sample(self) -> Sample:
+        return self.spec.sample
+
+    @property
+    def planar(self) -> bool:
+        return self.spec.planar
+
+    @property
+    def products(self) -> int:
+        return self.tiling.products
+
+    def schedule(self) -> s_tir.Schedule:
+        """The scheduled tensor expression."""
+        sch = s_tir.Schedule(direct.workload(self.spec, self.tiling, self.isa))
+        direct.apply(sch, self.spec, self.tiling, self.isa)
+        return sch
+
+    def functions(self) -> list[tirx.PrimFunc]:
+        return [_lowered(self), taps.packer(self.isa)]
+
+    def granule(self, shape: Shape) -> int:
+        return direct.granule(self.spec, self.tiling, self.isa)
+
+    def packed_floats(self, shape: Shape) -> Expr:
+        return shape.rx * shape.tx * (self.spec.length or shape.count) * 4
+
+    def cost(self, shape: Shape, n: Expr) -> Expr:
+        # Two FMAs a cycle, and about three cycles to bring a vector in or out.
+        fmas = shape.rx * shape.tx * (self.spec.length or shape.count) * self.products
+        return quotient((fmas + (shape.rx + shape.tx) * 6) * n, 2 * self.isa.lanes)
+
+    def emit_prepare(self, f: Function, s: State) -> None:
+        gain = s.shrink * f32(1 / self.sample.scale)
+        layout = (self.products, self.spec.rx, self.spec.length or 0)
+        f.call(taps.packer(self.isa), s.address, *layout, gain)
+
+
+@dataclass(frozen=True)
+class Dense(Direct):
+    """One shape and length, reading the caller's samples."""
+
+    @property
+    def in_place(self) -> bool:
+        reads_first = self.tiling.staged or self.tiling.rx_block == self.spec.rx
+        return self.spec.length == 1 and bool(reads_first)
+
+    def fits(self, shape: Shape) -> Expr:
+        return (shape.rx == self.spec.rx) & (shape.tx == self.spec.tx)
+
+    def applies(self, shape: Shape) -> Expr:
+        return dense_serves(self.spec.length or 0, shape.count, shape.span)
+
+    def halo(self, shape: Shape) -> int:
+        return direct.halo(self.spec, self.tiling, self.isa)
+
+    def scratch_floats(self, shape: Shape) -> int:
+        return direct.scratch_floats(self.spec, self.tiling, self.isa)
+
+    def emit_run(self, f: Function, s: State, n: Expr, x: Expr, y: Expr) -> None:
+        given, starts = f.array(x), f.local(self.spec.tx or 0)
+        for t in range(self.spec.tx or 0):
+            starts[t] = given[t] - self.halo(s) * self.sample.bytes
+        tiles = quotient(n, self.granule(s))
+        f.call(_lowered(self), tiles, s.packed_direct, starts.address, y, s.scratch)
+
+
+@dataclass(frozen=True)
+class Sparse(Direct):
+    """Any transmit antennas, taps and delays, for blocks of receive antennas."""
+
+    streams = True
+
+    def fits(self, shape: Shape) -> Expr:
+        return tirx.truncmod(shape.rx, self.spec.rx) == 0
+
+    def halo(self, shape: Shape) -> int:
+        return 0
+
+    def piece(self, shape: Shape) -> Expr:
+        return tirx.max(quotient(self.tiling.steps, shape.tx), 2) * self.granule(shape)
+
+    def scratch_floats(self, shape: Shape) -> Expr:
+        return shape.tx * shape.count * 2
+
+    def emit_run(self, f: Function, s: State, n: Expr, x: Expr, y: Expr) -> None:
+        tx, antenna_bytes = f.let(s.tx), f.let(s.planes * s.ring_pitch * 4)
+        sources, delays = f.array(s.scratch), f.array(s.delays, "int32")
+        with f.loop(s.count) as k:
+            at = f.let(s.tile_start - delays[k].astype("int64"))
+            first = f.let(s.ring + tirx.Select(at < 0, at + s.ring_size, at) * 4)
+            with f.loop(tx) as t:
+                sources[k * tx + t] = first + t * antenna_bytes
+
+        rows = self.spec.rx * (2 if self.planar else 1)
+        given, ahead, t = f.array(x), f.local(rows), f.variable(0)
+        pairs, tiles = f.let(s.count * tx), f.let(quotient(n, self.granule(s)))
+        with f.loop(quotient(s.rx, self.spec.rx)) as group:
+            for row in range(rows if self.tiling.prefetch else 0):
+                ahead[row] = given[t.value] + s.piece * self.sample.bytes
+                t.value = tirx.Select(t.value + 1 < tx, t.value + 1, t.value + 1 - tx)
+            h = s.packed_direct + group * pairs * (self.spec.rx * self.products * 4)
+            outputs = y + group * rows * 8
+            f.call(_lowered(self), tiles, pairs, s.ring_pitch, h, s.scratch, outputs, ahead.address)
+
+
+def direct_kernel(spec: Spec, tiling: Tiling, isa: Isa) -> Direct:
+    """The kernel for a spec."""
+    return (Dense if spec.dense else Sparse)(spec, tiling, isa)

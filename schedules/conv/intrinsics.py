@@ -1,0 +1,67 @@
+"""The tensor intrinsic that turns a vector of I and a vector of Q into samples."""
+
+import functools
+
+from tvm import s_tir, tirx
+from tvm.script import tirx as T
+
+from tvmkern.core.isa import Isa
+from tvmkern.schedules.conv.compute import Expr, word_of
+from tvmkern.schedules.conv.spec import CI16, Sample
+
+
+def _round_and_pack(i: Expr, q: Expr, lanes: int, pack: str) -> Expr:
+    """Four instructions: two conversions, a saturating pack and a shuffle. Needs |v| < 2**31."""
+    words = [tirx.call_llvm_pure_intrin(f"int32x{lanes}", "llvm.lrint", v) for v in (i, q)]
+    packed = tirx.call_llvm_pure_intrin(f"int16x{2 * lanes}", pack, *words)
+    # Each 128 bits of the pack hold four I, then four Q.
+    order = [k // 8 * 8 + k % 8 // 2 + 4 * (k % 2) for k in range(2 * lanes)]
+    return tirx.reinterpret(f"int32x{lanes}", tirx.Shuffle([packed], order))
+
+
+def _interleave(i: Expr, q: Expr, lanes: int) -> Expr:
+    order = [k // 2 + lanes * (k % 2) for k in range(2 * lanes)]
+    return tirx.reinterpret(f"int64x{lanes}", tirx.Shuffle([i, q], order))
+
+
+@functools.cache
+def _register(sample: Sample, lanes: int, pack: str | None) -> str:
+    word = sample.word
+
+    def words(i: Expr, q: Expr) -> Expr:
+        return _round_and_pack(i, q, lanes, pack) if pack else _interleave(i, q, lanes)
+
+    @T.prim_func(s_tir=True)
+    def pattern(a: T.handle, y: T.handle) -> None:
+        A = T.match_buffer(a, (2, lanes), "float32", offset_factor=1, scope="local")
+        Y = T.match_buffer(y, (lanes,), word, offset_factor=1, align=1)
+        with T.sblock("root"):
+            T.reads(A[0:2, 0:lanes])
+            T.writes(Y[0:lanes])
+            for lane in range(lanes):
+                with T.sblock("y"):
+                    v = T.axis.spatial(lanes, lane)
+                    Y[v] = word_of(A[0, v], A[1, v], sample)
+
+    @T.prim_func(s_tir=True)
+    def instructions(a: T.handle, y: T.handle) -> None:
+        pitch = T.int32()
+        A = T.match_buffer(
+            a, (2, lanes), "float32", offset_factor=1, scope="local", strides=[pitch, 1]
+        )
+        Y = T.match_buffer(y, (lanes,), word, offset_factor=1, align=1)
+        with T.sblock("root"):
+            T.reads(A[0:2, 0:lanes])
+            T.writes(Y[0:lanes])
+            Y[T.ramp(0, 1, lanes)] = words(A[0, T.ramp(0, 1, lanes)], A[1, T.ramp(0, 1, lanes)])
+
+    name = f"tvmkern_pack_{sample.name}_x{lanes}"
+    s_tir.TensorIntrin.register(name, pattern, instructions, override=True)
+    return name
+
+
+def pack_intrinsic(sample: Sample, isa: Isa) -> str | None:
+    """Register the intrinsic and name it; None where plain vector code is as good."""
+    if sample is not CI16:
+        return _register(sample, isa.lanes, None)
+    return _register(sample, isa.lanes, isa.pack) if isa.pack else None

@@ -1,0 +1,38 @@
+"""The kernels that serve a request, best first."""
+
+from tvmkern.conv import fft_plan
+from tvmkern.conv.plan import Choice, Request, without_repeats
+from tvmkern.schedules.conv import tiling
+from tvmkern.schedules.conv.direct_kernel import dense_serves, direct_kernel
+from tvmkern.schedules.conv.spec import GRID_ANTENNAS, GRID_LENGTHS, RX_BLOCKS, Spec, rx_block
+from tvmkern.schedules.conv.state import Method
+
+
+def _choice(spec: Spec, request: Request, products: int | None = None) -> Choice:
+    return Choice(direct_kernel(spec, tiling.default(spec, request.isa, products), request.isa))
+
+
+def _dense_specs(request: Request) -> list[Spec]:
+    return [
+        Spec(request.sample, n, n, length)
+        for n in GRID_ANTENNAS
+        if request.rx in (n, None) and request.tx in (n, None)
+        for length in GRID_LENGTHS
+        if request.expected is None or any(dense_serves(length, *e) for e in request.expected)
+    ]
+
+
+def kernels_for(request: Request) -> list[Choice]:
+    """Dense kernels for the expected taps, sparse ones for any, the general one, then any FFT."""
+    blocks = RX_BLOCKS if request.rx is None else (rx_block(request.rx),)
+    planar = [Spec(request.sample, block, planar=True) for block in blocks]
+    choices = []
+    if not request.planar_only:
+        rounded = [*_dense_specs(request), *(Spec(request.sample, block) for block in blocks)]
+        choices += [_choice(spec, request) for spec in rounded]
+    if request.planar_only or request.expected is None:
+        choices += [_choice(spec, request) for spec in planar]
+    choices += [_choice(spec, request, products=4) for spec in planar]
+    if request.method != Method.DIRECT:
+        choices += fft_plan.kernels_for(request)
+    return without_repeats(choices)

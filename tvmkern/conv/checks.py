@@ -1,0 +1,123 @@
+"""Checks of a channel's taps, delays and options, with messages that say what to change."""
+
+import math
+import numbers
+import secrets
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tvmkern.core import settings
+from tvmkern.schedules.conv.spec import MAX_ANTENNAS, MAX_DELAY, MAX_TAPS
+from tvmkern.schedules.conv.state import Method
+
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+_LARGEST_NOISE = 1e30  # leaves its far tails inside float32
+
+
+def as_array(value: Any, name: str) -> NDArray:
+    """`np.asarray`, with an error that names the argument."""
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+
+
+def whole_number(value: Any, name: str, least: int, most: int) -> int:
+    """An integer from `least` to `most`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} is {value!r}; pass a whole number from {least} to {most:,}")
+    number: Any = value
+    if not least <= number <= most or number != int(number):
+        raise ValueError(f"{name} is {value}; pass a whole number from {least} to {most:,}")
+    return int(number)
+
+
+def antennas(rx: int, tx: int) -> None:
+    """Refuse antenna counts past the limits."""
+    if not (1 <= rx <= MAX_ANTENNAS and 1 <= tx <= MAX_ANTENNAS):
+        raise ValueError(
+            f"the channel has {rx} receive and {tx} transmit antennas; "
+            f"each side takes 1 to {MAX_ANTENNAS}"
+        )
+
+
+def taps(value: ArrayLike) -> NDArray[np.complex64]:
+    """A contiguous complex64 copy, shaped `(rx, tx, k)`."""
+    given = as_array(value, "taps")
+    if given.dtype.kind not in "iufc":
+        raise TypeError(f"taps have dtype {given.dtype}; pass real or complex numbers")
+    if given.ndim not in (1, 3):
+        raise ValueError(
+            f"taps have shape {given.shape}; pass (rx, tx, k), or (k,) for one antenna"
+        )
+    rx, tx, count = (1, 1, *given.shape)[-3:]
+    antennas(rx, tx)
+    if not 1 <= count <= MAX_TAPS:
+        raise ValueError(f"the channel has {count:,} taps; it takes 1 to {MAX_TAPS:,}")
+    with np.errstate(all="ignore"):
+        kept = given.astype(np.complex64, order="C")
+    if not np.isfinite(kept.view(np.float32)).all():
+        at = tuple(np.argwhere(~np.isfinite(kept))[0].tolist())
+        raise ValueError(
+            f"taps{list(at)} is {given[at]}; taps must be finite: "
+            f"not NaN or infinite, and under {_LARGEST_FLOAT:.1e}"
+        )
+    return kept.reshape(rx, tx, count)
+
+
+def delays(value: ArrayLike | None, count: int) -> NDArray[np.int32]:
+    """An int32 copy with a delay for each of `count` taps."""
+    if value is None:
+        return np.arange(count, dtype=np.int32)
+    given = as_array(value, "delays")
+    if given.dtype.kind not in "iuf":
+        raise TypeError(
+            f"delays have dtype {given.dtype}; pass whole numbers of samples up to {MAX_DELAY:,}"
+        )
+    if given.shape != (count,):
+        raise ValueError(
+            f"delays have shape {given.shape} but there are {count} taps; pass shape ({count},)"
+        )
+    exact = given.astype(np.float64)
+    good = (exact >= 0) & (exact <= MAX_DELAY) & (exact == np.floor(exact))
+    if not good.all():
+        at = int(np.argmin(good))
+        raise ValueError(
+            f"delays[{at}] is {given[at]}; a delay is a whole number of samples "
+            f"from 0 to {MAX_DELAY:,}"
+        )
+    return given.astype(np.int32)
+
+
+def method(name: str) -> Method:
+    """The method called `name`; `TVMKERN_METHOD` replaces `"auto"`."""
+    if not isinstance(name, str):
+        raise TypeError(f"method is {name!r}; pass one of auto, direct, fft as a string")
+    origin = "method"
+    if name == "auto" and (preset := settings.method()):
+        origin, name = "TVMKERN_METHOD", preset
+    if name not in ("auto", "direct", "fft"):
+        raise ValueError(f"{origin} is {name!r}; choose from auto, direct, fft")
+    return Method[name.upper()]
+
+
+def noise_rms(value: float) -> float:
+    """A noise level in sample units."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"noise_rms is {value!r}; pass a real number, in sample units")
+    if not (0 <= value <= _LARGEST_NOISE and math.isfinite(value)):
+        raise ValueError(f"noise_rms is {value}; pass a number from 0 to {_LARGEST_NOISE:g}")
+    return float(value)
+
+
+def seed(value: int | np.random.Generator | None) -> int:
+    """64 bits: the seed itself, a draw from a generator, or fresh ones for `None`."""
+    if value is None:
+        return secrets.randbits(64)
+    if isinstance(value, np.random.Generator):
+        return int(value.integers(2**64, dtype=np.uint64))
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"seed is {value!r}; pass a whole number, a NumPy Generator or None")
+    return whole_number(int(value), "seed", 0, 2**64 - 1)

@@ -1,0 +1,72 @@
+"""Which kernels a channel carries, and the plan that tells its user which one runs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tvmkern.core.isa import Isa
+from tvmkern.schedules.conv.kernel import Kernel
+from tvmkern.schedules.conv.spec import Sample
+from tvmkern.schedules.conv.state import Method
+
+DEFAULT_RULE = "default rule"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a channel, or a part of an exported library, needs kernels for."""
+
+    isa: Isa
+    sample: Sample
+    method: Method
+    rx: int | None  # outputs of the convolution; None, as for `tx`, is any count
+    tx: int | None
+    # (taps, largest delay + 1) that it expects; None is any. Other taps still work.
+    expected: tuple[tuple[int, int], ...] | None
+    max_delay: int
+    planar_only: bool = False  # it has noise or moving taps, so every sum is finished apart
+    logs: Path | None = None  # the user's tuning logs, if not the usual folder
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A kernel, and where its tiling came from."""
+
+    kernel: Kernel
+    source: str = DEFAULT_RULE
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a channel runs its taps."""
+
+    isa: str  # "avx512", "avx2" or "generic"
+    method: str  # "direct" or "fft"
+    kernel: str
+    tiling: str
+    tuned: bool
+    source: str  # "default rule", or which tuning log
+
+    @classmethod
+    def of(cls, choice: Choice) -> "Plan":
+        """The plan of running one kernel."""
+        kernel = choice.kernel
+        return cls(
+            isa=kernel.isa.name,
+            method="direct" if kernel.exact else "fft",
+            kernel=kernel.name,
+            tiling=str(getattr(kernel, "tiling", "")),
+            tuned=choice.source != DEFAULT_RULE,
+            source=choice.source,
+        )
+
+    def __str__(self) -> str:
+        return f"{self.method} on {self.isa}: {self.kernel} ({self.tiling}), from the {self.source}"
+
+
+def without_repeats(choices: Iterable[Choice]) -> list[Choice]:
+    """The first of each kernel name, in order."""
+    named: dict[str, Choice] = {}
+    for choice in choices:
+        named.setdefault(choice.kernel.name, choice)
+    return list(named.values())

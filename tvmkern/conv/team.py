@@ -1,0 +1,60 @@
+"""Split a block among threads.
+
+Each thread has a stream of its own, primed with the samples before its part. Threads wait on a
+queue between blocks, where TVM's own pool would spin, and hang after a fork.
+"""
+
+import concurrent.futures
+import os
+from collections.abc import Sequence
+
+from numpy.typing import NDArray
+
+from tvmkern.conv.stream import Stream
+
+# Vector FMAs: about 100 microseconds of work, against some 30 to wake a thread.
+_LEAST_WORK = 600_000
+
+
+class Team:
+    """The threads of one channel."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._pool: concurrent.futures.ThreadPoolExecutor | None = None
+        self._process_id = 0
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Team, (self._threads,)
+
+    def parts(self, stream: Stream, n: int) -> int:
+        """How many threads a block of `n` samples is worth."""
+        rx, tx, count = (stream.field(name) for name in ("rx", "tx", "count"))
+        if stream.field("halo") > 16:  # an FFT ran last: its work hardly grows with the taps
+            count = 8
+        work = n * (rx * tx * count * 4 + (rx + tx) * 6) // stream.choices[0].kernel.isa.lanes
+        # A part is primed from this block alone, and should outweigh its priming.
+        return max(1, min(self._threads, work // _LEAST_WORK, n // (stream.field("history") + 256)))
+
+    def process(self, streams: Sequence[Stream], x: NDArray, y: NDArray) -> None:
+        """Run a part on each stream. The first holds the history before, and the last after."""
+        if self._pool is None or self._process_id != os.getpid():
+            self._pool = concurrent.futures.ThreadPoolExecutor(self._threads - 1, "tvmkern")
+            self._process_id = os.getpid()
+        n = x.shape[1]
+        starts = [n * part // len(streams) // 64 * 64 for part in range(len(streams))]
+        jobs = []
+        # All are primed before any starts, since the output may be the input.
+        for stream, start, end in zip(streams, starts, [*starts[1:], n], strict=True):
+            if start:
+                stream.remember(x[:, :start])
+                stream.position = streams[0].position + start
+            jobs.append((stream.process, x[:, start:end], y[:, start:end]))
+        others = [self._pool.submit(*job) for job in jobs[1:]]
+        try:
+            streams[0].process(*jobs[0][1:])
+            for other in others:
+                other.result()
+        except BaseException:
+            concurrent.futures.wait(others)
+            raise
