@@ -6,11 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tvmkern.conv.channel import Channel, convolve
     from tvmkern.conv.plan import Plan
+    from tvmkern.conv.tuning import tune
 
-__all__ = ["Channel", "Plan", "convolve"]
+__all__ = ["Channel", "Plan", "convolve", "tune"]
 
 # Importing TVM takes a second, so a name is imported when it is first used.
-_HOMES = {"Channel": "conv.channel", "convolve": "conv.channel", "Plan": "conv.plan"}
+_HOMES = {
+    "Channel": "conv.channel",
+    "convolve": "conv.channel",
+    "Plan": "conv.plan",
+    "tune": "conv.tuning",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from tvmkern.schedules.conv.spec import CI16, Spec, Tiling
 _STAGED_BYTES = 24 * 1024  # of a 32 KB L1, leaving room for the taps
 
 
-def _sums(tiling: Tiling) -> int:
+def live_sums(tiling: Tiling) -> int:
     """Accumulators that are live together."""
     parts = 1 if tiling.staged and tiling.products == 3 else tiling.planes
     return parts * tiling.rx_block * tiling.vectors
@@ -28,7 +28,7 @@ def is_valid(spec: Spec, tiling: Tiling, isa: Isa) -> bool:
         and tiling.pipelined in ((0, 1) if spec.dense and tiling.staged else (0,))
         and 0 <= tiling.prefetch <= 4096
         and tiling.steps <= 32
-        and _sums(tiling) + 4 <= isa.registers
+        and live_sums(tiling) + 4 <= isa.registers
         and direct.scratch_floats(spec, tiling, isa) * 4 <= 2 * _STAGED_BYTES
     )
 
@@ -72,10 +72,10 @@ def candidates(spec: Spec, isa: Isa) -> list[Tiling]:
 def _promising(spec: Spec, tiling: Tiling, isa: Isa, pairs: int) -> bool:
     if not tiling.staged:
         # Converting for every tap is cheap only in a short sum, or for many antennas.
-        return tiling.steps == 1 and tiling.unroll == pairs and _sums(tiling) >= 4
+        return tiling.steps == 1 and tiling.unroll == pairs and live_sums(tiling) >= 4
     # Two FMA units with a latency of four need eight independent sums.
     return (
-        _sums(tiling) >= 8
+        live_sums(tiling) >= 8
         and direct.granule(spec, tiling, isa) <= 256
         and tiling.unroll <= 8
         and (tiling.products == 4 or tiling.rx_block > 1)

@@ -26,3 +26,11 @@ def count(text: str) -> int:
 def list_of(item: Callable[[str], Item]) -> Callable[[str], list[Item]]:
     """A comma-separated list, without repeats."""
     return lambda text: list(dict.fromkeys(item(part.strip()) for part in text.split(",")))
+
+
+def add_cells(parser: argparse.ArgumentParser) -> None:
+    """The options that pick cells of the grid."""
+    parser.add_argument("--shape", type=list_of(shape), help="such as 4x4 or 2x2,4x2 (RXxTX)")
+    parser.add_argument("--length", type=list_of(count), help="tap counts, such as 8 or 8,16")
+    parser.add_argument("--isa", type=list_of(str), help="avx512, avx2 or generic")
+    parser.add_argument("--block", type=count, default=30720, help="samples a call (%(default)s)")

@@ -118,3 +118,10 @@ def resolve(name: str = "auto") -> Isa:
         choices = ", ".join(other.name for other in available())
         raise ValueError(f"{origin} is {name!r}, which {cpu_name()} lacks; choose from {choices}")
     return isa
+
+
+def worth_timing() -> list[Isa]:
+    """`TVMKERN_ISA`'s, else every instruction set here but the generic one, unless it is alone."""
+    if settings.isa() not in (None, "auto"):
+        return [resolve()]
+    return available()[:-1] or available()

@@ -11,6 +11,10 @@ Repeat = Callable[[int], object]  # does its work as many times as it is told
 _BURST_S = 400e-6
 
 
+class Elapsed(float):
+    """What a `Repeat` returns if it has timed itself, as one on another machine must."""
+
+
 def looped(work: Callable[[], object]) -> Repeat:
     """Repeat `work` from Python, for work that has no emitted loop of its own."""
 
@@ -23,8 +27,9 @@ def looped(work: Callable[[], object]) -> Repeat:
 
 def _burst(repeat: Repeat, count: int) -> float:
     start = time.perf_counter()
-    repeat(count)
-    return (time.perf_counter() - start) / count
+    result = repeat(count)
+    elapsed = time.perf_counter() - start
+    return (result if isinstance(result, Elapsed) else elapsed) / count
 
 
 def best_times(

@@ -1,0 +1,97 @@
+"""Tune the direct kernels for a CPU."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tvmkern.conv import checks, workloads
+from tvmkern.conv.trial import DirectTask
+from tvmkern.core import isa as isas
+from tvmkern.core.isa import Isa
+from tvmkern.core.machine import Machine, RemoteMachine
+from tvmkern.core.search import Outcome, search
+from tvmkern.schedules.conv.direct_kernel import dense_serves
+from tvmkern.schedules.conv.spec import (
+    CI16,
+    GRID_ANTENNAS,
+    GRID_LENGTHS,
+    MAX_TAPS,
+    RX_BLOCKS,
+    Sample,
+    Spec,
+    rx_block,
+)
+
+TRIALS = 32
+
+
+def specs_for(
+    shapes: Sequence[tuple[int, int]] | None, lengths: Sequence[int] | None, sample: Sample = CI16
+) -> list[Spec]:
+    """The kernels that run these channels. With no `lengths`, the grid's and the sparse ones."""
+    specs = []
+    for rx, tx in shapes or [(n, n) for n in GRID_ANTENNAS]:
+        checks.antennas(rx, tx)
+        for length in lengths or GRID_LENGTHS:
+            length = checks.whole_number(length, "a length", 1, MAX_TAPS)
+            cells = [cell for cell in GRID_LENGTHS if dense_serves(cell, length, length)]
+            dense = cells and rx == tx and rx in GRID_ANTENNAS
+            specs.append(Spec(sample, rx, tx, cells[0]) if dense else Spec(sample, rx_block(rx)))
+    if not lengths:
+        blocks = [rx_block(rx) for rx, _ in shapes] if shapes else RX_BLOCKS
+        specs += [Spec(sample, block) for block in blocks]
+    return list(dict.fromkeys(specs))
+
+
+def _isas(names: Iterable[str] | None, machine: Machine) -> list[Isa]:
+    if not names:
+        return [each for each in machine.isas if each is not isas.GENERIC] or machine.isas
+    chosen = [machine.isas[0] if name == "auto" else isas.named(name) for name in names]
+    for each in chosen:
+        if each not in machine.isas:
+            choices = ", ".join(other.name for other in machine.isas)
+            raise ValueError(f"isa is {each.name!r}, which {machine.cpu} lacks; it has {choices}")
+    return chosen
+
+
+def tune(
+    shapes: Sequence[tuple[int, int]] | None = None,
+    lengths: Sequence[int] | None = None,
+    isa: str | Sequence[str] | None = None,
+    *,
+    block: int = workloads.BLOCK,
+    trials: int = TRIALS,
+    logs: str | os.PathLike[str] | None = None,
+    rpc: str | None = None,
+    seed: int = 0,
+    progress: bool = False,
+) -> list[Outcome]:
+    """Search for the fastest int16 direct kernels, and log them for channels made afterwards.
+
+    shapes   `(rx, tx)` pairs; by default the grid's
+    lengths  tap counts; by default the grid's, and the sparse kernels too
+    isa      by default every vector instruction set that the CPU has
+    block    samples in the calls that are timed
+    trials   for each kernel, counting those already logged, so an interrupted search resumes
+    logs     the folder; by default `TVMKERN_LOGS`, or one in the user's data folder
+    rpc      `HOST:PORT` of a TVM RPC server to measure on
+    """
+    block = checks.whole_number(block, "block", 1, 2**24)
+    trials = checks.whole_number(trials, "trials", 1, 10**6)
+    seed = checks.whole_number(seed, "seed", 0, 2**32 - 1)
+    specs = specs_for(shapes, lengths)
+    machine = RemoteMachine(rpc) if rpc else Machine()
+    chosen = _isas([isa] if isinstance(isa, str) else isa, machine)
+    words = ["tvmkern tune"]
+    words += ["--shape " + ",".join(f"{rx}x{tx}" for rx, tx in shapes)] if shapes else []
+    words += ["--length " + ",".join(map(str, lengths))] if lengths else []
+    words += ["--isa " + ",".join(each.name for each in chosen)]
+    return search(
+        [DirectTask(spec, each, block, machine) for each in chosen for spec in specs],
+        trials=trials,
+        command=" ".join([*words, f"--block {block} --trials {trials} --seed {seed}"]),
+        root=None if logs is None else Path(logs),
+        seed=seed,
+        cpu=machine.cpu,
+        progress=progress,
+    )
