@@ -1,14 +1,15 @@
-"""CPU kernels emitted by Apache TVM: a MIMO radio channel, and a compiler for heterogeneous GNNs."""
+"""CPU kernels emitted by Apache TVM: a MIMO radio channel, and a heterogeneous GNN compiler."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tvmkern.conv.channel import Channel, convolve
+    from tvmkern.conv.export import export
     from tvmkern.conv.plan import Plan
     from tvmkern.conv.tuning import tune
 
-__all__ = ["Channel", "Plan", "convolve", "tune"]
+__all__ = ["Channel", "Plan", "convolve", "export", "tune"]
 
 # Importing TVM takes a second, so a name is imported when it is first used.
 _HOMES = {
@@ -16,6 +17,7 @@ _HOMES = {
     "convolve": "conv.channel",
     "Plan": "conv.plan",
     "tune": "conv.tuning",
+    "export": "conv.export",
 }
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 MAX_ANTENNAS = 64
 MAX_TAPS = 4096
 MAX_DELAY = 2**24
+MAX_NOISE_RMS = 1e30  # leaves its far tails inside float32
 
 GRID_ANTENNAS = (1, 2, 4, 8)
 GRID_LENGTHS = (1, 2, 4, 8, 16)

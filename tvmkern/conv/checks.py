@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tvmkern.core import settings
-from tvmkern.schedules.conv.spec import MAX_ANTENNAS, MAX_DELAY, MAX_TAPS
+from tvmkern.schedules.conv.spec import MAX_ANTENNAS, MAX_DELAY, MAX_NOISE_RMS, MAX_TAPS
 from tvmkern.schedules.conv.state import Method
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
-_LARGEST_NOISE = 1e30  # leaves its far tails inside float32
 
 
 def as_array(value: Any, name: str) -> NDArray:
@@ -107,8 +106,8 @@ def noise_rms(value: float) -> float:
     """A noise level in sample units."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"noise_rms is {value!r}; pass a real number, in sample units")
-    if not (0 <= value <= _LARGEST_NOISE and math.isfinite(value)):
-        raise ValueError(f"noise_rms is {value}; pass a number from 0 to {_LARGEST_NOISE:g}")
+    if not (0 <= value <= MAX_NOISE_RMS and math.isfinite(value)):
+        raise ValueError(f"noise_rms is {value}; pass a number from 0 to {MAX_NOISE_RMS:g}")
     return float(value)
 
 

@@ -17,7 +17,7 @@ WARM_UP = 12  # trials before its predictions are used
 
 
 class CostModel:
-    """Learns from every task of a search, so that later kernels start from what earlier ones showed.
+    """Learns from every task of a search, so later kernels start from what earlier ones showed.
 
     Its features come from the decisions, not from the lowered loops: TVM's own extractor needs a
     fixed length and cannot see prefetching, and this way a whole space is ranked without

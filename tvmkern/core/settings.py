@@ -18,6 +18,11 @@ def method() -> str | None:
     return _read("TVMKERN_METHOD")
 
 
+def compiler() -> str | None:
+    """`CC`, the C compiler that links an exported library."""
+    return _read("CC")
+
+
 def user_logs() -> Path:
     """The folder of the user's tuning logs: `TVMKERN_LOGS`, or one in the user's data folder."""
     if named := _read("TVMKERN_LOGS"):

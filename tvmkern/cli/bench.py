@@ -1,0 +1,48 @@
+"""`tvmkern bench`"""
+
+import argparse
+import dataclasses
+import json
+
+from tvmkern.cli import options
+from tvmkern.conv import benchmark, checks
+from tvmkern.core import isa
+
+_HEADER = (
+    "isa     shape  taps      Msps  GFLOP/s    peak  of peak  of roof  executed  vs cgemm  form"
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the options."""
+    options.add_cells(parser)
+    parser.add_argument("--method", default="direct", help="direct (the default), auto or fft")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+
+
+def _line(cell: benchmark.Measurement) -> str:
+    executed = f"{cell.executed_share_of_peak:.0%}" if cell.executed_share_of_peak else "-"
+    return (
+        f"{cell.isa:<8}{f'{cell.rx}x{cell.tx}':<6}{cell.length:>5}{cell.samples_per_s / 1e6:>10.1f}"
+        f"{cell.gflops:>9.1f}{cell.peak_gflops:>8.1f}{cell.share_of_peak:>9.0%}"
+        f"{cell.share_of_roof:>9.0%}{executed:>10}{cell.times_cgemm:>9.1f}x"
+        f"  {cell.form} ({' '.join(cell.source.split()[:2])})"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    """Measure, and print each cell as it is done."""
+    method = checks.method(args.method)
+    cells = benchmark.grid(args.shape, args.length, args.isa, args.block, method=method, cgemm=True)
+    if args.json:
+        measured = [dataclasses.asdict(cell) for cell in cells]
+        print(json.dumps({**benchmark.conditions(), "cells": measured}, indent=1))
+        return
+    print(f"{isa.cpu_name()}, one thread, int16 blocks of {args.block:,} samples")
+    print("Roof: the longer of the work at the FMA peak and a copy of the same bytes.")
+    for absent in () if args.isa else isa.ISAS.values():
+        if not isa.runs_here(absent):
+            print(f"Skipped: {absent.name}, which this CPU lacks.")
+    print(f"\n{_HEADER}")
+    for cell in cells:
+        print(_line(cell), flush=True)
