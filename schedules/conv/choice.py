@@ -1,7 +1,6 @@
 """Emitted code that sizes a workspace for a list of kernels, and chooses among them."""
 
 from collections.abc import Sequence
-from types import SimpleNamespace
 
 from tvm import tirx
 
@@ -9,6 +8,8 @@ from tvmkern.core.emit import Expr, integer, round_up, select, truth
 from tvmkern.core.isa import Isa
 from tvmkern.schedules.conv import history
 from tvmkern.schedules.conv.compute import f32
+from tvmkern.schedules.conv.direct_kernel import Direct
+from tvmkern.schedules.conv.fft.kernel import Fft
 from tvmkern.schedules.conv.kernel import Kernel, Shape
 from tvmkern.schedules.conv.spec import CI16, Sample
 from tvmkern.schedules.conv.state import HEADER_BYTES, REGIONS, Method, stateful
@@ -38,23 +39,23 @@ def layout(kernels: Sequence[Kernel], isa: Isa) -> tirx.PrimFunc:
     )
     s.antennas, s.rx, s.tx = rx, rx * (moving + 1), tx
     s.max_taps, s.max_delay, s.method = max_taps, max_delay, method
-    s.planes, s.set_up = 2, -1
+    s.planes = 2
 
     names = ("packed_direct", "packed_fft", "scratch", "halo", "piece", "tile")
     most = {name: f.variable(1) for name in names}
 
-    def make_room(kernel: Kernel, span: Expr) -> None:
-        shape = SimpleNamespace(rx=s.rx, tx=tx, count=max_taps, span=span)
+    def make_room(kernel: Kernel) -> None:
+        shape = kernel.largest(f, s)
         needs = {
             "packed_direct" if kernel.exact else "packed_fft": kernel.packed_floats(shape) * 4,
             "scratch": kernel.scratch_floats(shape) * 4,
             "halo": kernel.halo(shape),
-            "piece": _piece(kernel, shape),
+            # A transform's piece is rounded up to a granule, which may be smaller than the largest.
+            "piece": _piece(kernel, shape) + (0 if kernel.exact else kernel.granule(shape)),
             "tile": _piece(kernel, shape) if kernel.streams else 1,
         }
-        with f.when(kernel.exact or kernel.applies(shape)):
-            for name, size in needs.items():
-                most[name].value = tirx.max(most[name].value, integer(size))
+        for name, size in needs.items():
+            most[name].value = tirx.max(most[name].value, integer(size))
 
     served = {}  # the widest sparse kernel that fits shuts out the narrower ones
     for kernel in kernels:
@@ -63,13 +64,8 @@ def layout(kernels: Sequence[Kernel], isa: Isa) -> tirx.PrimFunc:
             kind = (kernel.sample, kernel.planar, kernel.products)
             earlier = served.get(kind, truth(False))
             fits, served[kind] = fits & ~earlier, f.let(fits | earlier)
-        with f.when(fits):
-            if kernel.exact:
-                make_room(kernel, max_delay + 1)
-            else:
-                with f.when(method != Method.DIRECT):
-                    with f.loop(tirx.min(max_delay + 1, Kernel.MAX_SPAN)) as delay:
-                        make_room(kernel, delay + 1)
+        with f.when(fits if kernel.exact else fits & (method != Method.DIRECT)):
+            make_room(kernel)
             if kernel.streams and kernel.products == 3:
                 s.planes = 3
 
@@ -98,7 +94,7 @@ def chooser(kernels: Sequence[Kernel], sample: Sample, isa: Isa) -> tirx.PrimFun
     """`(state, n)`: pick the kernel for blocks of `n` samples, and have its taps packed.
 
     The first exact kernel that applies is taken, whatever `n` is. Unless the method is direct, the
-    cheapest inexact one replaces it, if that is cheaper still or the method demands it.
+    first FFT kernel that applies replaces it, if that is cheaper or the method demands it.
     """
     f, s, n = stateful(f"choose_{sample.name}_{isa.name}", "n")
     mine = [(index, kernel) for index, kernel in enumerate(kernels) if kernel.sample is sample]
@@ -112,22 +108,22 @@ def chooser(kernels: Sequence[Kernel], sample: Sample, isa: Isa) -> tirx.PrimFun
         allowed &= truth(kernel.products == 4) | (s.mild != 0)
         return allowed & truth(kernel.fits(s)) & truth(kernel.applies(s))
 
+    transforms = [(index, kernel) for index, kernel in mine if isinstance(kernel, Fft)]
     for index, kernel in mine:
-        if kernel.exact:
+        if isinstance(kernel, Direct):
             with f.when((best.value < 0) & usable(kernel)):
-                best.value, least.value = index, kernel.cost(s, n)
-    forced = s.method == Method.FFT
-    open_to_fft = forced | ((s.method == Method.AUTO) & (s.one_delay == 0))
-    with f.when(open_to_fft & usual & (s.span <= Kernel.MAX_SPAN)):
-        least.value = select(forced, 2**62, least.value)
-        for index, kernel in mine:
-            if not kernel.exact:
-                with f.when(usable(kernel)):
-                    cost = f.let(integer(kernel.cost(s, n)))
-                    with f.when(cost < least.value):
-                        best.value, least.value = index, cost
+                best.value = index
+                if transforms:
+                    least.value = transforms[0][1].costs.of_direct(kernel, s, n)
+    s.chosen_for, forced = n, s.method == Method.FFT
+    untried = f.variable(usual & (forced | ((s.method == Method.AUTO) & (s.one_delay == 0))))
+    for index, transform in transforms:
+        with f.when((untried.value != 0) & usable(transform)):
+            untried.value, rival = 0, f.let(select(forced, 2**62, least.value))
+            with f.when(transform.emit_cost(f, s, n, rival) < rival):
+                best.value = index
 
-    s.kernel, s.chosen_for = best.value, n
+    s.kernel = best.value
     for index, kernel in mine:
         with f.when(best.value == index):
             s.halo, s.granule, s.piece = kernel.halo(s), kernel.granule(s), _piece(kernel, s)
@@ -135,10 +131,6 @@ def chooser(kernels: Sequence[Kernel], sample: Sample, isa: Isa) -> tirx.PrimFun
             s.in_place, s.exact = kernel.in_place, kernel.exact
             ready = "ready_direct" if kernel.exact else "ready_fft"
             with f.when(getattr(s, ready) != index):
-                if not kernel.exact:
-                    with f.when(s.set_up != index):
-                        kernel.emit_setup(f, s)
-                        s.set_up = index
                 kernel.emit_prepare(f, s)
                 setattr(s, ready, index)
     return f.finish(isa)

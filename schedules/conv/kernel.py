@@ -1,6 +1,7 @@
 """What the streaming driver asks of a kernel."""
 
 import abc
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from tvm import tirx
@@ -30,8 +31,6 @@ class Kernel(abc.ABC):
     exact: ClassVar[bool]
     # True: it reads the driver's ring of converted samples, and not `x`.
     streams: ClassVar[bool] = False
-    # No inexact kernel is asked about a longer span.
-    MAX_SPAN: ClassVar[int] = 16384
 
     @property
     @abc.abstractmethod
@@ -90,15 +89,9 @@ class Kernel(abc.ABC):
     def scratch_floats(self, shape: Shape) -> Expr:
         """The size of its scratch."""
 
-    @abc.abstractmethod
-    def cost(self, shape: Shape, n: Expr) -> Expr:
-        """Cycles for a block of `n` samples, as an int64."""
-
-    def emit_setup(self, f: Function, s: State) -> None:  # noqa: B027
-        """Emit what fills the part of the packed taps that does not depend on them.
-
-        It runs before `emit_prepare`, whenever another kernel has used the region.
-        """
+    def largest(self, f: Function, s: State) -> Shape:
+        """The shape for which it needs the most room, within the channel's limits."""
+        return SimpleNamespace(rx=s.rx, tx=s.tx, count=s.max_taps, span=s.max_delay + 1)
 
     @abc.abstractmethod
     def emit_prepare(self, f: Function, s: State) -> None:

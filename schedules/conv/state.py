@@ -55,7 +55,10 @@ FIELDS = (
     *("position", "sample", "seed", "ring_head", "ring_used", "tile_start"),
     # The kernel for blocks of `chosen_for` samples, and those that the packed taps belong to.
     *("chosen_for", "kernel", "halo", "granule", "piece", "planar", "streams", "in_place"),
-    *("exact", "ready_direct", "ready_fft", "set_up"),
+    *("exact", "ready_direct", "ready_fft"),
+    # The transform in use, and what fft/sizing.py keeps to choose it.
+    *("fft_bits", "fft_parts", "fft_overlap", "fft_points", "fft_tables", "fft_cost", "fft_regret"),
+    "fft_pinned",
     *FLOATS,
     *REGIONS,
 )

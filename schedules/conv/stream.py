@@ -123,7 +123,8 @@ def streamer(
             count.value = padded.value
             point_at_input()
         with f.otherwise():
-            wanted = select(overlap, piece, tirx.max(halo, 1))
+            # Transforms run faster together than a short block's copy costs.
+            wanted = select(overlap | ((s.exact == 0) & (n <= piece)), piece, tirx.max(halo, 1))
             padded.value = round_up(tirx.min(left, wanted), granule)
             count.value = tirx.min(left, padded.value)
             behind = f.let(select(overlap | (done.value == 0), 0, halo))

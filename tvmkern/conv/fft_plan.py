@@ -1,11 +1,43 @@
 """Which FFT kernels a channel carries."""
 
+from tvmkern.conv import costs
 from tvmkern.conv.plan import Choice, Request
+from tvmkern.schedules.conv.fft import product, tiling
+from tvmkern.schedules.conv.fft.kernel import Fft
+from tvmkern.schedules.conv.fft.sizing import MAX_SPAN
 from tvmkern.schedules.conv.state import Method
 
 
+def _could_win(request: Request, count: int, span: int) -> bool:
+    """Whether `count` taps within `span` samples are near enough the crossing to be weighed."""
+    if span > MAX_SPAN or request.rx is None or request.tx is None:
+        return span <= MAX_SPAN
+    # A direct kernel has at least three multiplications for each link and tap. The transforms
+    # take as long as about three for each antenna and bit of their size, and four for each link.
+    bits = max(6, span.bit_length() + 2)
+    links = request.rx * request.tx
+    return links * count * 4.5 > (request.rx + request.tx) * bits * 3.5 + links * 4
+
+
 def kernels_for(request: Request) -> list[Choice]:
-    """The FFT kernels that could serve a request."""
-    if request.method == Method.FFT:
-        raise ValueError('method="fft" is not available yet; pass "direct" or "auto"')
-    return []
+    """The FFT kernels that could serve a request. They take a second to compile."""
+    expected = request.expected
+    if expected is not None:
+        longest = max((span for _, span in expected), default=1)
+        if request.method == Method.FFT and longest > MAX_SPAN:
+            raise ValueError(
+                f'method="fft" takes delays up to {MAX_SPAN - 1:,} samples, but one is '
+                f'{longest - 1:,}; pass method="auto" or "direct"'
+            )
+        if request.max_delay >= longest:  # room was asked for, so longer taps may come
+            span = min(request.max_delay + 1, MAX_SPAN)
+            expected = (*expected, (span, span))
+        if request.method == Method.AUTO and not any(_could_win(request, *e) for e in expected):
+            return []
+    chosen = tiling.default(request.isa)
+    blocks = product.blocks_for(chosen.rx_block, request.rx, request.tx)
+    forms = [True] if request.planar_only else [False] + [True] * (request.expected is None)
+    return [
+        Choice(Fft(request.sample, planar, blocks, chosen, costs.DEFAULT, request.isa))
+        for planar in forms
+    ]

@@ -1,0 +1,75 @@
+"""Emitted code that picks the transform for a block: its size, and the parts of the channel."""
+
+import functools
+from types import SimpleNamespace
+
+from tvm import tirx
+
+from tvmkern.core.emit import Expr, Function, round_up, select
+from tvmkern.core.isa import Isa
+from tvmkern.schedules.conv.fft import model
+from tvmkern.schedules.conv.fft.model import Costs, ceiling
+from tvmkern.schedules.conv.fft.tiling import FftTiling
+from tvmkern.schedules.conv.fft.transforms import LEAST_BITS, MOST_BITS, power
+from tvmkern.schedules.conv.state import State, stateful
+
+MAX_SPAN = 2 ** (MOST_BITS - 1)
+# A transform longer than twice the channel saves a little work, and is given room up to this.
+_SPARE_BYTES = 8 << 20
+
+
+def emit_points(f: Function, s: State) -> Expr:
+    """The most bins, `parts * size`, that a link may need: a power of two, from twice the span."""
+    span, points = f.let(tirx.min(s.max_delay + 1, MAX_SPAN)), f.variable(4 << LEAST_BITS)
+    worthwhile = (points.value < span * 16) & (points.value * s.rx * s.tx * 16 <= _SPARE_BYTES)
+    with f.loop_while((points.value < 2**MOST_BITS) & (worthwhile | (points.value < span * 2))):
+        points.value *= 2
+    return f.let(points.value)
+
+
+@functools.cache
+def sizer(tiling: FftTiling, costs: Costs, isa: Isa) -> tirx.PrimFunc:
+    """`(state, n, rival)`: set the transform for blocks of `n` samples, and its `fft_cost`.
+
+    Nothing changes if no transform costs less than `rival`. A new transform needs new bins, so the
+    one in use stays until the time lost to it would have paid for them. Blocks of mixed lengths
+    then never spend more on bins than they save. Tuning sets `fft_pinned` to force a size.
+    """
+    f, s, n, rival = stateful(f"fft_size_{isa.name}", "n", "rival")
+    reach, rx, tx = f.let(tirx.max(s.span - 1, 1)), f.let(s.rx), f.let(s.tx)
+    best, chosen, kept = f.variable(rival), f.local(3), f.variable(rival)
+    with f.loop(MOST_BITS - LEAST_BITS + 1) as step, f.loop(3) as option:
+        bits = f.let(step + LEAST_BITS)
+        size = f.let(power(bits))
+        # One part; the fewest parts that leave room for the whole block; or the transform in use.
+        room = size - tirx.min(round_up(n, isa.lanes), size >> 1)
+        parts = f.let(
+            select(option == 0, 1, select(option == 1, ceiling(reach, room), s.fft_parts))
+        )
+        in_use = (s.ready_fft >= 0) & (bits == s.fft_bits)
+        allowed = (s.fft_pinned == 0) | (s.fft_pinned == bits)
+        wanted = (option == 0) | ((option == 1) & (parts > 1)) | ((option == 2) & in_use)
+        with f.when(allowed & wanted & (parts * size <= s.fft_points)):
+            overlap = f.let(round_up(ceiling(reach, parts), isa.lanes))
+            with f.when(overlap < size):
+                shape = SimpleNamespace(
+                    rx=rx, tx=tx, fft_bits=bits, fft_parts=parts, fft_overlap=overlap
+                )
+                cost = f.let(costs.weigh(model.fft_work(tiling, isa, shape, n)))
+                with f.when(option == 2):
+                    kept.value = cost
+                with f.when(cost < best.value):
+                    best.value, chosen[0], chosen[1], chosen[2] = cost, bits, parts, overlap
+
+    s.fft_cost = kept.value
+    with f.when(best.value >= tirx.min(kept.value, rival)):
+        f.leave()
+    with f.when((s.ready_fft >= 0) & (s.fft_pinned == 0)):
+        s.fft_regret += tirx.min(kept.value, rival) - best.value
+        # About a cycle for each vector and bit of each link's transform.
+        with f.when(s.fft_regret * isa.lanes < rx * tx * chosen[1] * power(chosen[0]) * chosen[0]):
+            s.chosen_for = -1
+            f.leave()
+    s.fft_bits, s.fft_parts, s.fft_overlap = chosen[0], chosen[1], chosen[2]
+    s.fft_cost, s.fft_regret, s.ready_fft = best.value, 0, -1
+    return f.finish(isa)
