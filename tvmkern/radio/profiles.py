@@ -1,0 +1,167 @@
+"""Power delay profiles: those of 3GPP by name, and the user's own."""
+
+import dataclasses
+import itertools
+import math
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tvmkern.radio import quantities, standards
+from tvmkern.radio.text_table import SECONDS_PER_UNIT, TextTable
+
+PROFILES = (*standards.NORMALIZED, *standards.FIXED)
+NOMINAL_DELAY_SPREAD_S = 100e-9
+_MOST_PATHS = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Profile:
+    """The paths of a channel: their delays in seconds and relative mean powers in dB.
+
+    Paths fade as Rayleigh. With `k_factor_db` the first is Rician instead: that is the ratio of
+    its line of sight to its scattered part, and its entry in `powers_db` is their sum.
+    """
+
+    delays_s: Sequence[float]
+    powers_db: Sequence[float]
+    k_factor_db: float | None = None
+    name: str = "own profile"
+
+    def __post_init__(self) -> None:
+        for field, low, high in (("delays_s", 0, math.inf), ("powers_db", -400, 400)):
+            given = getattr(self, field)
+            if np.ndim(given) != 1 or not 1 <= len(given) <= _MOST_PATHS:
+                wanted = f"pass a list of 1 to {_MOST_PATHS} numbers, one for each path"
+                raise ValueError(f"{field} has shape {np.shape(given)}; {wanted}")
+            values = (quantities.real(f"{field}[{i}]", v, low, high) for i, v in enumerate(given))
+            object.__setattr__(self, field, tuple(values))
+        if len(self.delays_s) != len(self.powers_db):
+            raise ValueError(
+                f"there are {len(self.delays_s)} delays and {len(self.powers_db)} powers; "
+                "pass one of each for every path"
+            )
+        if max(self.delays_s) >= 1:
+            raise ValueError(f"a delay is {max(self.delays_s):g} s; pass seconds, such as 300e-9")
+        if self.k_factor_db is not None:
+            quantities.real("k_factor_db", self.k_factor_db, -400, 400)
+
+    @property
+    def powers(self) -> np.ndarray:
+        """Each path's share of the mean power."""
+        linear = 10 ** (np.array(self.powers_db) / 10)
+        return linear / linear.sum()
+
+    @property
+    def delay_spread_s(self) -> float:
+        """The RMS delay spread."""
+        offsets = np.array(self.delays_s) - self.powers @ self.delays_s
+        return math.sqrt(self.powers @ offsets**2)
+
+
+def _spread(delay_spread_s: float | None) -> float:
+    if delay_spread_s is None:
+        return NOMINAL_DELAY_SPREAD_S
+    spread = quantities.real("the delay spread", delay_spread_s, 0)
+    if spread >= 0.01:
+        raise ValueError(f"the delay spread is {spread:g} s; pass seconds, such as 300e-9")
+    return spread
+
+
+def _refuse_spread(name: str, delay_spread_s: float | None) -> None:
+    if delay_spread_s is not None:
+        raise ValueError(
+            f"{name} has fixed delays but a delay spread of {delay_spread_s} s was given; "
+            "leave it out, or use one of TDL-A to TDL-E"
+        )
+
+
+def _assemble(
+    name: str, delays_s: np.ndarray, powers_db: np.ndarray, los_db: float | None
+) -> Profile:
+    """A profile from scattered paths and the power of a line of sight beside the first."""
+    if los_db is None:
+        return Profile(list(delays_s), list(powers_db), name=name)
+    k_factor_db = quantities.real("the K factor in dB", los_db - powers_db[0], -400, 400)
+    total_db = powers_db[0] + 10 * math.log10(1 + 10 ** (k_factor_db / 10))
+    return Profile(list(delays_s), [total_db, *powers_db[1:]], k_factor_db, name)
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).upper()
+
+
+def is_standard(name: str) -> bool:
+    """Whether `name` is one of `PROFILES`, in any letter case and with or without its hyphen."""
+    return _squeezed(name) in map(_squeezed, PROFILES)
+
+
+def resolve(profile: str | Profile, delay_spread_s: float | None = None) -> Profile:
+    """The profile that a name stands for, or the one given."""
+    if isinstance(profile, Profile):
+        _refuse_spread(profile.name, delay_spread_s)
+        return profile
+    if not isinstance(profile, str):
+        raise TypeError(f"the profile is {profile!r}; pass a name such as 'TDL-C', or a Profile")
+    if not is_standard(profile):
+        raise ValueError(f"the model {profile!r} is unknown; choose from {', '.join(PROFILES)}")
+    name = next(name for name in PROFILES if _squeezed(name) == _squeezed(profile))
+    if name in standards.FIXED:
+        _refuse_spread(name, delay_spread_s)
+        delays, powers_db = np.transpose(standards.FIXED[name])
+        return _assemble(name, delays * 1e-9, powers_db, None)
+    delays, powers_db = np.transpose(standards.NORMALIZED[name])
+    los_db = standards.LINE_OF_SIGHT_DB.get(name)
+    return _assemble(name, delays * _spread(delay_spread_s), powers_db, los_db)
+
+
+_DELAYS = (*SECONDS_PER_UNIT, "delay_normalized")
+_COLUMNS = {
+    **{name: name for name in (*_DELAYS, "delay", "power_db", "fading", "tap")},
+    **dict.fromkeys(("normalized_delay", "delay_normalised"), "delay_normalized"),
+    **dict.fromkeys(("gain_db", "relative_power_db", "power_in_db"), "power_db"),
+    "fading_distribution": "fading",
+    "path": "tap",
+}
+
+
+def read_profile(path: str | os.PathLike[str], *, delay_spread_s: float | None = None) -> Profile:
+    """Read a profile from CSV with a row for each path, as the 3GPP tables have.
+
+    The columns are `power_db` and one of `delay_s`, `delay_ms`, `delay_us`, `delay_ns` and
+    `delay_normalized`, which `delay_spread_s` multiplies. A column `fading` may mark one row `LOS`
+    and the others `Rayleigh`.
+    """
+    table = TextTable(Path(path), _COLUMNS, lambda names: "power_db" in names)
+    units = [name for name in _DELAYS if name in table.columns]
+    wanted = f"power_db, one of {', '.join(_DELAYS)}, and perhaps fading"
+    if len(units) != 1:
+        raise table.error(table.header_line or table.rows[0].line, f"a header must name {wanted}")
+    table.refuse_other_numbers({*units, "power_db", "fading", "tap"}, wanted)
+    cells = table.cells(units[0])
+    delays = table.reals(cells, units[0])
+    for line, text in itertools.compress(cells, delays < 0):
+        raise table.error(line, f"the delay is {text!r}; it must not be negative")
+    powers_db = table.reals(table.cells("power_db"), "power_db")
+    name = Path(path).name
+    if units[0] in SECONDS_PER_UNIT:
+        _refuse_spread(name, delay_spread_s)
+    delays = delays * (SECONDS_PER_UNIT.get(units[0]) or _spread(delay_spread_s))
+
+    sight = None
+    for at, (line, kind) in enumerate(table.cells("fading") if "fading" in table.columns else []):
+        if kind.lower() in ("los", "los path") and sight is None:
+            sight = at
+        elif kind.lower() != "rayleigh":
+            raise table.error(line, f"fading is {kind!r}; write Rayleigh, or LOS on one row")
+    if sight is None:
+        return _assemble(name, delays, powers_db, None)
+    # The line of sight joins the scattered path of its delay, or one too weak to matter.
+    delays = np.append(delays, delays[sight])
+    powers_db = np.append(powers_db, powers_db[sight] - 200)
+    partner = next(at for at, delay in enumerate(delays) if delay == delays[sight] and at != sight)
+    order = [partner, *(at for at in range(len(cells)) if at not in (sight, partner))]
+    return _assemble(name, delays[order], powers_db[order], powers_db[sight])

@@ -1,0 +1,137 @@
+"""Samples as one array: `.npy`, which streams, and MATLAB's `.mat`, which SciPy holds whole."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tvmkern.radio import arrays
+from tvmkern.radio.samples.raw import creating
+from tvmkern.radio.samples.recording import Header, Recording, Write
+from tvmkern.radio.samples.types import NAMES, SampleType, interleave
+from tvmkern.schedules.conv.spec import MAX_ANTENNAS
+
+_MAT_LIMIT_BYTES = 2**31 - 1024
+
+
+def _antenna_axis(shape: tuple[int, ...], antennas: int | None) -> int | None:
+    """Antennas come first. They may come second, as in MATLAB, where first would not fit."""
+    if len(shape) == 1:
+        return None
+    if shape[0] == antennas or (antennas is None and 0 < shape[0] <= MAX_ANTENNAS):
+        return int(antennas is None and shape[1] == 1 < shape[0])
+    return int(shape[0] > MAX_ANTENNAS or shape[1] == antennas == 1 or not shape[0])
+
+
+def _recording(
+    path: Path, load: Callable[[], np.ndarray], antennas: int | None, **header: object
+) -> Recording:
+    array = load()
+    kind, shape = array.dtype.kind, array.shape
+    paired = kind in "iuf" and array.ndim > 1 and shape[-1] == 2 and (kind != "f" or array.ndim > 2)
+    real = kind == "f" and (array.ndim == 1 or (array.ndim == 2 and 1 in shape))
+    shape = shape[:-1] if paired else shape
+    sample_type = SampleType(array.real.dtype)
+    if (
+        not (paired or real or kind == "c")
+        or len(shape) not in (1, 2)
+        or sample_type.name not in NAMES
+    ):
+        raise ValueError(
+            f"{path} holds {array.dtype} of shape {array.shape}; "
+            "save complex (antennas, n), or int16 (antennas, n, 2) as I and Q"
+        )
+    axis = _antenna_axis(shape, antennas)
+    count, n_samples = (1, shape[0]) if axis is None else (shape[axis], shape[1 - axis])
+
+    def frames(length: int) -> Iterator[np.ndarray]:
+        for start in range(0, n_samples, length):
+            # A map made anew for each block gives back the pages that the last one touched.
+            whole = load()[None] if axis is None else load().swapaxes(0, axis)
+            block = np.array(whole[:, start : start + length], order="C")
+            if not paired:
+                block = np.stack([block, 0 * block], -1) if real else block[..., None]
+            yield block.view(sample_type.component)
+
+    described = Header(sample_type, count, n_samples, antenna_axis=axis, **header)  # type: ignore[arg-type]
+    return Recording(str(path), described, frames, (path,))
+
+
+def open_npy(path: Path, antennas: int | None) -> Recording:
+    """A `.npy` file."""
+    return _recording(path, lambda: arrays.map_npy(path), antennas)
+
+
+def open_mat(path: Path, antennas: int | None, variable: str | None) -> Recording:
+    """The one array of a `.mat` file that is longer than a number, or the one named."""
+    variables = arrays.load_variables(path)
+    names = [name for name, array in variables.items() if array.size != 1]
+    if variable is None:
+        complex_names = [name for name in variables if np.iscomplexobj(variables[name])]
+        names = names or complex_names
+        variable = names[0] if len(names) == 1 else None
+    if variable not in variables:
+        held = ", ".join(names) or "no array of numbers"
+        raise ValueError(f"{path} holds {held}; name the variable with the samples (--variable)")
+    rate = arrays.sample_rate(variables, path)
+    return _recording(
+        path, lambda: variables[variable], antennas, sample_rate_hz=rate, variable=variable
+    )
+
+
+def _layout(header: Header) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and type of the array for a header: complex, or integers with I and Q last."""
+    assert header.n_samples is not None
+    shape: tuple[int, ...] = (header.antennas, header.n_samples)
+    if header.antenna_axis == 1:
+        shape = shape[::-1]
+    elif header.antenna_axis is None and header.antennas == 1:
+        shape = shape[1:]
+    component = header.sample_type.component
+    if header.sample_type.is_integer:
+        return (*shape, 2), component
+    return shape, np.dtype(f"{component.str[0]}c{2 * component.itemsize}")
+
+
+@contextlib.contextmanager
+def write_npy(path: Path, header: Header) -> Iterator[Write]:
+    """Write a `.npy` file in C order, whose length must be known."""
+    shape, dtype = _layout(header)
+    each, done = 2 * header.sample_type.component.itemsize, 0
+    with creating(path) as file:
+        description = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, description)
+        start = file.tell()
+
+        def write(frames: np.ndarray) -> None:
+            nonlocal done
+            if header.antenna_axis == 1:
+                file.write(interleave(frames).data)
+                return
+            for antenna, row in enumerate(frames):
+                file.seek(start + (antenna * shape[-1 - (dtype.kind != "c")] + done) * each)
+                file.write(np.ascontiguousarray(row).view(np.uint8).data)
+            done += frames.shape[1]
+
+        yield write
+
+
+@contextlib.contextmanager
+def write_mat(path: Path, header: Header) -> Iterator[Write]:
+    """Write a version 5 `.mat` file, with `sample_rate_hz` if the rate is known."""
+    from scipy.io import savemat
+
+    shape, dtype = _layout(header)
+    if np.prod(shape, dtype=float) * dtype.itemsize > _MAT_LIMIT_BYTES:
+        raise ValueError(
+            f"{path} would pass the 2 GB that a .mat variable can hold; use SigMF or .npy"
+        )
+    blocks = [np.empty((header.antennas, 0, 2), header.sample_type.component)]
+    with creating(path) as file:
+        yield lambda frames: blocks.append(frames.copy())
+        whole = np.concatenate(blocks, axis=1, dtype=blocks[0].dtype)
+        blocks.clear()
+        whole = np.ascontiguousarray(whole.swapaxes(0, header.antenna_axis or 0))
+        rate = {"sample_rate_hz": header.sample_rate_hz} if header.sample_rate_hz else {}
+        savemat(file, {**rate, header.variable: whole.view(dtype).reshape(shape)}, oned_as="column")

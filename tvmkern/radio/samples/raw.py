@@ -1,0 +1,93 @@
+"""Headerless samples with the antennas interleaved, in a file, a pipe or a larger container."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from tvmkern.core.files import replacing
+from tvmkern.radio.samples.recording import Header, Recording, Write
+from tvmkern.radio.samples.types import SampleType, interleave
+
+PIPE = Path("-")
+
+
+def count_samples(name: object, size: int, kind: SampleType, antennas: int, parts: int = 2) -> int:
+    """The samples in `size` bytes, which must hold a whole number of them."""
+    each = antennas * parts * kind.component.itemsize
+    if size % each or size < 0:
+        raise ValueError(
+            f"{name} has {size} bytes, not a multiple of {each}: it is truncated, or is not "
+            f"{kind.name} for {antennas} antenna{'s' * (antennas > 1)}"
+        )
+    return size // each
+
+
+def read_frames(
+    name: object,
+    read: Callable[[int], bytes],
+    header: Header,
+    length: int,
+    parts: int = 2,
+) -> Iterator[np.ndarray]:
+    """Frames of up to `length` samples from a stream of bytes; with `parts` of 1, Q is 0."""
+    kind, antennas, done = header.sample_type, header.antennas, 0
+    each = antennas * parts * kind.component.itemsize
+    while done != header.n_samples:
+        wanted = length if header.n_samples is None else min(length, header.n_samples - done)
+        data = read(wanted * each)
+        done = count_samples(name, done * each + len(data), kind, antennas, parts)
+        if len(data) < wanted * each and header.n_samples is not None:
+            raise ValueError(f"{name} is truncated: it has {done} of {header.n_samples} samples")
+        if not data:
+            return
+        frames = np.frombuffer(data, kind.component).reshape(-1, antennas, parts)
+        if parts == 1:
+            zero = kind.full_scale if kind.component.kind == "u" else 0
+            frames = np.concatenate([frames, np.full_like(frames, zero)], axis=2)
+        yield frames.transpose(1, 0, 2)
+
+
+def in_file(path: Path, header: Header, offset: int = 0) -> Recording:
+    """The samples that start `offset` bytes into a file or a named pipe."""
+
+    def frames(length: int) -> Iterator[np.ndarray]:
+        with path.open("rb") as file:
+            file.read(offset)
+            yield from read_frames(path, file.read, header, length)
+
+    return Recording(str(path), header, frames, (path,))
+
+
+def open_raw(path: Path, kind: SampleType, antennas: int) -> Recording:
+    """A raw file, a named pipe, or `PIPE` for standard input."""
+    if path != PIPE:
+        size = path.stat().st_size
+        n_samples = count_samples(path, size, kind, antennas) if path.is_file() else None
+        return in_file(path, Header(kind, antennas, n_samples, antenna_axis=None))
+    if sys.stdin is None or sys.stdin.isatty():
+        raise ValueError("standard input is not a pipe or a file; pipe samples in, or name a file")
+    name, header = "standard input", Header(kind, antennas, None, antenna_axis=None)
+    return Recording(
+        name, header, lambda n: read_frames(name, sys.stdin.buffer.read, header, n), (PIPE,)
+    )
+
+
+@contextlib.contextmanager
+def creating(path: Path) -> Iterator[IO[bytes]]:
+    """A file that replaces `path` only once it is whole and closed."""
+    with replacing(path) as partial, partial.open("wb") as file:
+        yield file
+
+
+@contextlib.contextmanager
+def write_raw(path: Path, header: Header) -> Iterator[Write]:
+    """Write to a raw file, or with `PIPE` to standard output."""
+    if path == PIPE and (sys.stdout is None or sys.stdout.isatty()):
+        raise ValueError("standard output is not a pipe or a file; pipe it on, or name a file")
+    with contextlib.nullcontext(sys.stdout.buffer) if path == PIPE else creating(path) as file:
+        yield lambda frames: file.write(interleave(frames).data)
+        file.flush()

@@ -1,0 +1,256 @@
+"""Tables of numbers as people, spreadsheets, MATLAB and NumPy save them. Doubt is an error."""
+
+import cmath
+import codecs
+import csv
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+SECONDS_PER_UNIT = {"delay_s": 1.0, "delay_ms": 1e-3, "delay_us": 1e-6, "delay_ns": 1e-9}
+
+_LARGEST_BYTES = 2**26
+_DELIMITERS = (";", "\t", ",", "|", " ")
+_MARKS = (  # UTF-32's little-endian mark starts with UTF-16's
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_LOOKALIKES = {0x2212: "-", 0x2013: "-", 0x03BC: "u", 0x201C: '"', 0x201D: '"', 0x1A: None}
+# A spreadsheet's error values start like comments, but stand where a number should.
+_COMMENT = re.compile(r"(?:^\W*?|\s|(?<=[\d),;])(?=#))(#(?!N/A|[A-Z/0]+[!?])|%(?!\s*$)|//)|^%")
+_SIZE = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
+_COMPLEX = re.compile(
+    rf"(?P<re>[+-]?{_SIZE}(?=[+-]|$))?"
+    rf"(?:(?P<sign>\+-|[+-]|^)(?:(?P<im>{_SIZE})?\*?[ij]|[ij]\*?(?P<late>{_SIZE})))?"
+)
+_MISSING = re.compile(r"\W*(nan|inf|infinity|n/?a|none|null|[ij]?)\W*|.*\bnan[ij]?\b.*|#.*")
+_STARTS_LIKE_A_NUMBER = re.compile(r"""[\s"'(\[;,|+-]*[.,]?\d""")
+
+
+class Row(NamedTuple):
+    """The cells of one line, which is counted from 1."""
+
+    line: int
+    cells: list[str]
+
+
+def _decode(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(_LARGEST_BYTES + 1)
+    if len(data) > _LARGEST_BYTES:
+        raise ValueError(f"{path} is over {_LARGEST_BYTES >> 20} MB; save so much as .npy or .npz")
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and b"\0" in data[:2]:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        if encoding != "utf-8":
+            raise ValueError(
+                f"{path} starts as {encoding} text but is cut short or damaged"
+            ) from None
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise ValueError(f"{path} is not text; a table of numbers, such as CSV, was wanted")
+    # Compatibility forms would turn a superscript exponent into one more digit.
+    return "".join(
+        c if c.isascii() or unicodedata.category(c) == "No" else _plain(c) for c in text
+    ).translate(_LOOKALIKES)
+
+
+def _plain(character: str) -> str:
+    invisible = unicodedata.category(character) == "Cf"
+    return "" if invisible else unicodedata.normalize("NFKC", character)
+
+
+def split(text: str, delimiter: str) -> list[str]:
+    """A line's cells, unquoted and trimmed, without the empty ones at its end."""
+    text = " ".join(text.split()) if delimiter == " " else text
+    try:
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        cells = [text]
+    cells = [cell.strip().removeprefix("=").strip("\"' ") for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def parse_number(text: str) -> complex | None:
+    """`0.5`, `0,5`, `0.5 - 0.25i`, `(0.5-0.25j)` or `0.5-j0.25` as a finite number, else None."""
+    text = re.sub(r"\s*([()*+-])\s*|\s+(?=[ij]$)", r"\1", text.strip().lower()).replace(",", ".")
+    # Without an imaginary part, brackets may be an accountant's minus.
+    if text.startswith("(") and text.endswith(")") and re.search("[ij]", text):
+        text = text[1:-1]
+    match = _COMPLEX.fullmatch(text)
+    if not match or not re.search(r"\d", text):
+        return None
+    imaginary = 0.0 if match["sign"] is None else float(match["im"] or match["late"] or 1)
+    sign = -1 if "-" in (match["sign"] or "") else 1
+    value = complex(float(match["re"] or 0), sign * imaginary)
+    return value if cmath.isfinite(value) else None
+
+
+def _name(cell: str) -> str:
+    return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
+
+
+def _is_title(text: str) -> bool:
+    """Whether a line above the first number is words, rather than a mistyped number."""
+    text = text.strip("\"' ,;\t").lower()
+    if _MISSING.fullmatch(text):
+        return bool(re.fullmatch(r"[-=*_~]{3,}", text))
+    starts_as_one = re.match(r"[(\[+-]*\d*([.,]\d+|\d\s*[ij]\b)", text)
+    if starts_as_one or parse_number(re.sub(r"^[^\s=:]+[\s=:]+", "", text)) is not None:
+        return False
+    return not re.search(r"\d", text) or bool(re.search(r"[^\W\d_]{3}", text))
+
+
+class TextTable:
+    """The rows of a text file and, if it has a header, their columns.
+
+    `names` maps each accepted spelling of a column to its name here; `is_header` says whether a
+    set of such names makes a line the header. Without a header, a row is its whole line.
+    """
+
+    def __init__(
+        self, path: Path, names: Mapping[str, str], is_header: Callable[[set[str]], bool]
+    ) -> None:
+        self.path = path
+        self.columns: list[str] = []
+        self.header_line = 0
+        self.titles: list[Row] = []
+        self._seen_marks: dict[str, int] = {}
+        lines = list(enumerate(re.split(r"\r*\n|\r", _decode(path)), 1))
+        content = []
+        for line, text in lines:
+            comment = _COMMENT.search(text)
+            text = text[: comment.start()] if comment else text
+            # A lone "" is not an empty row, but how a missing value of one column is written.
+            if text.strip(" \t,;|\"'`") or text == '""':
+                content.append((line, text))
+        delimiter = self._find_header(lines, content, names, is_header)
+        if delimiter:
+            self.rows = self._rows_under_header(content, delimiter, names)
+        else:
+            self.rows = [Row(line, [text.strip()]) for line, text in content]
+            while self.rows and _is_title(self.rows[0].cells[0]):
+                self.titles.append(self.rows.pop(0))
+        if not self.rows:
+            raise ValueError(f"{path} has no rows of numbers")
+
+    def error(self, line: int, problem: str) -> ValueError:
+        """An error that names the file and the line."""
+        return ValueError(f"{self.path}, line {line}: {problem}")
+
+    def _find_header(
+        self,
+        lines: list[tuple[int, str]],
+        content: list[tuple[int, str]],
+        names: Mapping[str, str],
+        is_header: Callable[[set[str]], bool],
+    ) -> str | None:
+        def columns(text: str, delimiter: str) -> list[str]:
+            return [names.get(name, name) for name in map(_name, split(text, delimiter))]
+
+        known = set(names.values())
+        for line, text in content[:200]:
+            for delimiter in _DELIMITERS:
+                found = columns(text, delimiter)
+                # Split at its spaces, a title may hold the names among other words.
+                if is_header(set(found)) and (delimiter != " " or known.issuperset(found)):
+                    self.columns, self.header_line = found, line
+                    return delimiter
+        # numpy.savetxt writes its header as a comment, with a delimiter of its own.
+        for line, text in reversed(lines[: content[0][0] - 1] if content else []):
+            for found in (columns(text.strip(" #%/"), delimiter) for delimiter in _DELIMITERS):
+                if is_header(set(found)):
+                    for delimiter in _DELIMITERS:
+                        if len(split(content[0][1], delimiter)) == len(found):
+                            self.columns, self.header_line = found, line
+                            return delimiter
+        return None
+
+    def _rows_under_header(
+        self, content: list[tuple[int, str]], delimiter: str, names: Mapping[str, str]
+    ) -> list[Row]:
+        for name in filter(None, self.columns):
+            if self.columns.count(name) > 1:
+                raise self.error(self.header_line, f"two columns are {name}; keep one")
+        rows = []
+        for line, text in content:
+            if not (cells := split(text, delimiter)) and len(self.columns) > 1:
+                continue
+            if line < self.header_line:
+                if len(cells) > 1 and all(parse_number(cell) is not None for cell in cells):
+                    raise self.error(line, "numbers stand above the header; move the header up")
+            elif len(cells) > len(self.columns):
+                hint = "; with decimal commas, separate them by ;" if delimiter == "," else ""
+                raise self.error(line, f"{len(cells)} values under {len(self.columns)} names{hint}")
+            elif _STARTS_LIKE_A_NUMBER.match(text) or (
+                [names.get(name, name) for name in map(_name, cells)] != self.columns
+            ):
+                rows.append(Row(line, cells + [""] * (len(self.columns) - len(cells))))
+        return rows
+
+    def refuse_other_numbers(self, known: set[str], wanted: str) -> None:
+        """Refuse a named column of numbers that is not `known`: it may have been meant to count."""
+        for at, name in enumerate(self.columns):
+            labels = not name or re.fullmatch(r"unnamed_\d+|index|id|no|notes?|comments?", name)
+            if name in known or labels:
+                continue
+            if any(parse_number(row.cells[at]) is not None for row in self.rows):
+                raise self.error(self.header_line, f"column {name!r} is unknown; use {wanted}")
+
+    def cells(self, column: str) -> list[tuple[int, str]]:
+        """Each row's line and its text in `column`."""
+        at = self.columns.index(column)
+        return [(row.line, row.cells[at]) for row in self.rows]
+
+    def number(self, line: int, text: str, what: str) -> complex:
+        """The value of a cell. All cells of a file must use the same decimal mark."""
+        value = parse_number(text)
+        if value is None:
+            came = f"{text[:60]!r}" if text else "empty"
+            first = not self.columns and line == self.rows[0].line
+            hint = " (start a title with #)" if first and " " in text else ""
+            raise self.error(line, f"{what} is {came}; a finite number was wanted{hint}")
+        for mark, other in (".,", ",."):
+            if mark in text:
+                self._seen_marks.setdefault(mark, line)
+                if other in self._seen_marks:
+                    raise self.error(
+                        line,
+                        f"{text!r} has {mark!r} but line {self._seen_marks[other]} has {other!r}; "
+                        "use one decimal mark and no thousands separators",
+                    )
+        return value
+
+    def reals(self, cells: list[tuple[int, str]], what: str) -> np.ndarray:
+        """The values of cells that must be real."""
+        values = np.array([self.number(line, text, what) for line, text in cells])
+        for at in np.flatnonzero(values.imag):
+            raise self.error(cells[at][0], f"{what} is {cells[at][1]!r}; a real number was wanted")
+        marked = [cell for cell in cells if re.search("[.,]", cell[1])]
+        # Decimals are written on all of a column's numbers or where needed; 1.000 beside 5 is
+        # neither.
+        if marked and all(re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text) for _, text in marked):
+            for line, text in marked:
+                if "delay" in what and len(marked) < len(cells) and re.search(",|0$", text):
+                    problem = "may have a decimal mark or a thousands separator"
+                    raise self.error(line, f"{what} {text!r} {problem}; write it without either")
+        return values.real
+
+    def wholes(self, cells: list[tuple[int, str]], what: str, largest: int) -> np.ndarray:
+        """The values of cells that must be whole numbers from 0 to `largest`."""
+        values = self.reals(cells, what)
+        for at in np.flatnonzero((values != np.rint(values)) | (values < 0) | (values > largest)):
+            wanted = f"a whole number from 0 to {largest} was wanted"
+            raise self.error(cells[at][0], f"{what} is {cells[at][1]!r}; {wanted}")
+        return values.astype(np.int64)
