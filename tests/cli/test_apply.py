@@ -1,0 +1,219 @@
+import contextlib
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tvmkern import radio
+from tvmkern.cli.main import main
+from tvmkern.conv import reference
+
+RNG = np.random.default_rng(0)
+X = RNG.integers(-4000, 4000, (2, 150_000, 2), dtype=np.int16)
+TAPS = RNG.normal(size=(3, 2, 3, 2)) @ [0.4, 0.4j]
+DELAYS = [0, 70, 5]
+COMMAND = [sys.executable, "-m", "tvmkern", "apply"]
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X.transpose(1, 0, 2).tofile("in.ci16")
+    np.save("in.npy", X)
+    np.save("h.npy", TAPS)
+    np.save("d.npy", DELAYS)
+    Path("one.csv").write_text("1\n")
+    Path("out.ci16").write_bytes(b"earlier")
+
+
+def apply(line):
+    return main(["apply", *line.split()])
+
+
+def read(name, antennas):
+    return np.fromfile(name, "<i2").reshape(-1, antennas, 2).transpose(1, 0, 2)
+
+
+def power(x):
+    return np.mean(abs(x @ [1, 1j]) ** 2)
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize(("source", "target"), [("in.ci16", "out.npy"), ("in.npy", "out.ci16")])
+def test_the_output_is_the_reference(source, target, capsys):
+    assert apply(f"{source} {target} --taps h.npy --delays d.npy --gain-db -6") == 0
+    y = np.load(target) if target == "out.npy" else read(target, 3)
+    assert reference.error(y, reference.convolve(X, TAPS * 10**-0.3, DELAYS)) <= 1
+    printed = capsys.readouterr()
+    assert printed.out.startswith(f"wrote 150,000 samples to {target} (3x2, ci16 to ci16")
+    assert printed.err == ""
+
+
+def test_a_model_is_the_python_object_with_the_seed_that_is_shown(capsys):
+    options = "--delay-spread-s 300e-9 --doppler-hz 70 --shape 2x2 --correlation high --noise-rms 9"
+    assert apply(f"in.ci16 out.cf32 --model tdl-c --sample-rate-hz 7.68e6 {options}") == 0
+    seed = int(re.search(r"seed (\d+)", capsys.readouterr().out)[1])
+    model = radio.TDL("TDL-C", 7.68e6, 2, 2, 70, 300e-9, "high", 9, seed, dtype=np.complex64)
+    y = np.fromfile("out.cf32", np.complex64).reshape(-1, 2).T
+    assert reference.error(y * 32768, model.process(X @ [1, 1j])) <= 1
+
+
+def test_a_folder_of_snapshots_cycles():
+    Path("rays").mkdir()
+    for number, gain in enumerate([1, -1]):
+        np.array([gain, 0.5], np.complex64).tofile(f"rays/delayamplist000{number}.b")
+        np.array([0, 9], np.int32).tofile(f"rays/delayindexlist000{number}.b")
+    assert (
+        apply("in.ci16 out.ci16 --taps rays --strongest 1 --period-s 0.07 --sample-rate-hz 1e6")
+        == 0
+    )
+    signs = 1 - np.arange(300_000)[:, None] // 70_000 % 2 * 2
+    np.testing.assert_array_equal(read("out.ci16", 1), read("in.ci16", 1) * signs)
+
+
+def test_snr_counts_the_gain_repeated_delays_and_each_antennas_power():
+    np.save("uneven.npy", X // np.array([1, 4], np.int16)[:, None, None])
+    np.save("d.npy", [0, 70, 0])
+    line = "--taps h.npy --delays d.npy --gain-db -3"
+    assert (
+        apply(f"uneven.npy clean.ci16 {line}")
+        == apply(f"uneven.npy out.ci16 {line} --snr-db 10 --seed 1")
+        == 0
+    )
+    clean = read("clean.ci16", 3)
+    snr = power(clean) / power(read("out.ci16", 3) - clean)
+    assert snr == pytest.approx(10, rel=4.5 / np.sqrt(X.shape[1]))
+
+
+@pytest.mark.parametrize("noise", ["", "--noise-rms 9000"])
+def test_clipping_is_counted_and_the_advice_just_avoids_it(capsys, noise):
+    line = "in.ci16 out.ci16 --taps one.csv --seed 1"
+    assert apply(f"{line} --gain-db 20 {noise}") == 0
+    count, advice = re.search(
+        r"([\d,]+) samples clipped .*; (.*) would", capsys.readouterr().err
+    ).groups()
+    if not noise:
+        assert int(count.replace(",", "")) == np.count_nonzero((abs(X) > 3276).any(axis=-1))
+    assert apply(f"{line} {advice.replace('with ', '')}") == 0
+    assert capsys.readouterr().err == ""
+    assert abs(read("out.ci16", 1).astype(int)).max() > 32768 * 10 ** (-0.11 / 20)
+
+
+def test_an_output_that_rounds_away_is_pointed_out(capsys):
+    assert apply("in.ci16 out.ci16 --taps one.csv --gain-db -100") == 0
+    assert (
+        "peaks at 0.04, so rounding takes much of it; --gain-db 18 would fit"
+        in capsys.readouterr().err
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (
+            "cut.ci16 out.ci16 --taps h.npy",
+            "not a multiple of 8: it is truncated, or is not ci16 for 2",
+        ),
+        ("cut.npy out.ci16 --taps h.npy", "cut.npy is truncated"),
+        ("in.ci16 out.ci16 --taps cut.npy", "cut.npy is truncated"),
+        ("none.ci16 out.ci16 --taps h.npy", "none.ci16: No such file"),
+        ("in.ci16 out.ci16 --taps none", "none: No such file"),
+        ("in.ci16 none/out.ci16 --taps one.csv", "none/out.ci16: No such file"),
+        ("one.csv out.ci16 --taps h.npy", "one.csv has an unknown extension"),
+        ("in.ci16 out.bin --taps h.npy", "out.bin has an unknown extension"),
+        ("in.ci16 out.ci16 --taps h.npy --input-type ci12", "type 'ci12' is unknown"),
+        ("in.ci16 out.ci16 --taps h.npy --output-type cf32", "named as ci16 but"),
+        ("in.ci16 out.wav --taps one.csv", "must state a sample rate"),
+        (
+            "in.npy out.ci16 --taps one.csv",
+            "samples for 2 antennas but the channel transmits from 1",
+        ),
+        ("in.npy out.ci16 --taps h.npy --shape 2x3", "3x2 channel, not the 2x3"),
+        ("in.ci16 out.ci16 --model EPA --sample-rate-hz 30.72", "was Hz meant"),
+        ("in.ci16 out.ci16 --model EPA", "pass --sample-rate-hz"),
+        ("in.ci16 out.ci16 --model EPB", "'EPB' is unknown"),
+        ("in.ci16 out.ci16 --taps h.npy --doppler-hz 5", "--doppler-hz does not go with --taps"),
+        ("in.ci16 out.ci16 --taps h.npy --snr-db nan", "--snr-db is nan"),
+        ("in.ci16 in.ci16 --taps h.npy", "the output in.ci16 is the input"),
+        ("in.ci16 link.ci16 --taps h.npy", "the output link.ci16 is the input in.ci16"),
+        ("in.ci16 h.npy --taps h.npy", "the output h.npy is the input"),
+        ("fifo out.ci16 --taps h.npy --snr-db 3", "pass --noise-rms"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_no_file(capsys, line, message):
+    Path("cut.ci16").write_bytes(Path("in.ci16").read_bytes()[:-4])
+    Path("cut.npy").write_bytes(Path("in.npy").read_bytes()[:-4])
+    os.link("in.ci16", "link.ci16")
+    os.mkfifo("fifo")
+    before = contents()
+    assert apply(line) == 1
+    (printed,) = capsys.readouterr().err.splitlines()
+    assert message in printed
+    assert contents() == before
+
+
+@pytest.mark.parametrize(
+    "name", ["out.ci16", "out.npy", "out.mat", "out.wav", "out.sigmf-meta", "out.sigmf"]
+)
+def test_running_out_of_room_gets_one_line_and_changes_no_file(capsys, name):
+    Path(name).write_bytes(b"earlier")
+    before, limits = contents(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (700_000, limits[1]))
+    try:
+        status = apply(f"in.ci16 {name} --taps one.csv --sample-rate-hz 1e6")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, capsys.readouterr().err) == (1, f"tvmkern: {name}: File too large\n")
+    assert contents() == before
+
+
+def test_an_interrupt_gets_one_line_and_changes_no_file():
+    before, pipes = contents(), {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, "-", "out.ci16", "--taps", "one.csv"], **pipes) as process:
+        process.stdin.write(X.tobytes())  # returns only when most of it has been read
+        process.send_signal(signal.SIGTERM)
+        assert (process.stderr.read(), process.wait()) == (b"tvmkern: interrupted\n", 130)
+    assert contents() == before
+
+
+def test_pipes_carry_samples_alone_and_a_terminal_shows_progress():
+    termios = pytest.importorskip("termios")
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    line = [*COMMAND, "-", "-", "--taps", "one.csv"]
+    done = subprocess.run(
+        line, input=X.tobytes(), stdout=subprocess.PIPE, stderr=terminal, check=True
+    )
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as file:
+        while text := file.read(4096):
+            shown += text
+    assert done.stdout == X.tobytes()
+    assert b"samples/s" in shown and b"wrote 300,000 samples" in shown
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".sigmf", ".wav"])
+def test_memory_does_not_grow_with_the_file(suffix):
+    def peak(samples):
+        os.truncate("in.ci16", 4 * samples)
+        tracemalloc.start()
+        try:
+            assert apply(f"in.ci16 out{suffix} --taps one.csv --sample-rate-hz 1e6") == 0
+            assert apply(f"out{suffix} out.ci16 --taps one.csv") == 0
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert apply(f"in.ci16 out{suffix} --taps one.csv --sample-rate-hz 1e6") == 0  # compiles
+    assert peak(2**23) < peak(2**20) + 2**21

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from matplotlib import image
+
+from tvmkern import radio
+from tvmkern.cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "$h^$.csv").write_text("0\n")
+    (tmp_path / "room.csv").write_text("delay_ns,power_db\n0,0\n90,-3\n")
+    np.array([1, 0.5j], np.complex64).tofile("delayamplist0000.b")
+    np.array([4, 9], np.int32).tofile("delayindexlist0000.b")
+
+
+@pytest.mark.parametrize(
+    "channel", ["--model TDL-C", "--model room.csv", "--taps $h^$.csv", "--taps ."]
+)
+def test_each_kind_of_channel_is_drawn(channel, capsys):
+    assert main(["plot", *channel.split(), "-o", "out.png"]) == 0
+    assert image.imread("out.png")[..., :3].std() > 0.05
+    assert capsys.readouterr().err == ""
+
+
+def test_the_curves_are_the_models_taps_and_every_axis_is_labelled():
+    model = radio.TDL("EVA", 30.72e6, doppler_hz=50, seed=1)
+    profile, response, fading = panels = radio.plot(model).axes
+    assert [(axes.get_xlabel(), axes.get_ylabel()) for axes in panels] == [
+        ("delay (µs)", "mean power (dB)"),
+        ("frequency (MHz)", "gain (dB)"),
+        ("time (ms)", "gain (dB)"),
+    ]
+    assert "356.7 ns" in profile.get_title()
+    mhz, levels = response.lines[0].get_data()
+    taps = model.taps(0)[0, 0]
+    gains = np.exp(-2j * np.pi * np.outer(mhz / 30.72, range(len(taps)))) @ taps
+    np.testing.assert_allclose(10 ** (levels / 20), abs(gains), atol=1e-4)
+    ms, levels = fading.lines[0].get_data()
+    np.testing.assert_allclose(
+        10 ** (levels / 20), abs(model.taps(ms / 1e3).sum((1, 2, 3))), atol=1e-4
+    )
+
+
+def test_an_unknown_picture_format_is_refused(capsys, tmp_path):
+    assert main(["plot", "--model", "EPA", "-o", "out.doc"]) == 1
+    assert "use .png" in capsys.readouterr().err
+    assert not (tmp_path / "out.doc").exists()
