@@ -1,0 +1,81 @@
+"""`bindings.h`: what the C glue needs to know of the emitted code, taken from its generator."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import numpy as np
+
+from tvmkern.conv.export.contents import Shapes
+from tvmkern.conv.export.install import SIGNATURE
+from tvmkern.conv.plan import Choice
+from tvmkern.core.isa import Isa
+from tvmkern.schedules.conv import spec
+from tvmkern.schedules.conv.driver import Program
+from tvmkern.schedules.conv.state import HEADER_BYTES, SLOTS, Method, Status
+
+_ROLES = ("layout", "set_taps", "set_noise", "reset", "process_ci16", "process_cf32")
+_C_TYPES = {"int64": "int64_t", "float32": "float"}
+
+
+@dataclass(frozen=True)
+class Part:
+    """A library's code for one instruction set."""
+
+    isa: Isa
+    choices: Sequence[Choice]
+    program: Program
+
+    def symbol(self, role: str) -> str:
+        """The name of an entry."""
+        return str(self.program.entries[role].attrs["global_symbol"])
+
+
+def _constants(shapes: Shapes) -> dict[str, object]:
+    tests = [f"((rx) == {rx} && (tx) == {tx})" for rx, tx in shapes or ()]
+    return {
+        "VERSION": f'"{version("tvmkern")}"',
+        "SIGNATURE": f'"{SIGNATURE}"',
+        "SERVES(rx, tx)": f"({' || '.join(tests) or 1})",
+        "MAX_ANTENNAS": spec.MAX_ANTENNAS,
+        "MAX_TAPS": spec.MAX_TAPS,
+        "MAX_DELAY": spec.MAX_DELAY,
+        "MAX_NOISE_RMS_BITS": f"{np.float32(spec.MAX_NOISE_RMS).view(np.uint32)}u",
+        "HEADER_BYTES": HEADER_BYTES,
+        **{f"FIELD_{name.upper()}": slot for name, slot in SLOTS.items()},
+        **{f"STATUS_{status.name}": status.value for status in Status},
+        "STATUSES": len(Status),
+    }
+
+
+def _declarations(part: Part) -> Iterator[str]:
+    for role in _ROLES:
+        types = (_C_TYPES[str(param.ty.dtype)] for param in part.program.entries[role].params)
+        yield f"int32_t {part.symbol(role)}({', '.join(types)});"
+    names = ", ".join(f'"{choice.kernel.name}"' for choice in part.choices)
+    yield f"static const char *const kernels_{part.isa.name}[] = {{{names}}};"
+
+
+def _driver(part: Part) -> str:
+    fields = {
+        "isa": f'"{part.isa.name}"',
+        "needs": " | ".join(f"CPU_{feature.upper()}" for feature in part.isa.features) or "0",
+        "kernels": f"kernels_{part.isa.name}",
+        **{role: part.symbol(role) for role in _ROLES},
+    }
+    return "    {" + ", ".join(f".{name} = {value}" for name, value in fields.items()) + "},"
+
+
+def header(parts: Sequence[Part], shapes: Shapes) -> str:
+    """The header's text, for parts that are listed best first."""
+    methods = ", ".join(f'[{method.value}] = "{method.name.lower()}"' for method in Method)
+    lines = [
+        '#include "driver.h"',
+        *(f"#define {name} {value}" for name, value in _constants(shapes).items()),
+        f"static const char *const METHODS[] = {{{methods}}};",
+        *(line for part in parts for line in _declarations(part)),
+        "static const struct driver DRIVERS[] = {",
+        *map(_driver, parts),
+        "};",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,49 @@
+#include "tvmkern.h"
+
+#define QUOTED(text) #text
+#define TEXT(macro) QUOTED(macro)
+
+const char *tvmkern_strerror(int code)
+{
+    switch ((enum tvmkern_code)code) {
+    case TVMKERN_OK:
+        return "success";
+    case TVMKERN_ERROR_NULL:
+        return "a pointer is null; pass a channel, its taps, and a buffer for each antenna";
+    case TVMKERN_ERROR_LIMIT:
+        return "a size is outside the limits: rx and tx take 1 to " TEXT(TVMKERN_MAX_ANTENNAS)
+               " antennas, max_taps 1 to " TEXT(TVMKERN_MAX_TAPS)
+               ", and max_delay 0 to " TEXT(TVMKERN_MAX_DELAY);
+    case TVMKERN_ERROR_SHAPE:
+        return "this library was exported for other antenna counts; add the shape to --shape";
+    case TVMKERN_ERROR_ISA:
+        return "the isa argument or TVMKERN_ISA names no instruction set in this library; "
+               "choose auto, or whichever of avx512, avx2 and generic was exported";
+    case TVMKERN_ERROR_CPU:
+        return "this CPU or operating system lacks the instruction set that was asked for, "
+               "or all that were exported; generic runs everywhere";
+    case TVMKERN_ERROR_METHOD:
+        return "the method argument or TVMKERN_METHOD is unknown; choose from auto, direct, fft";
+    case TVMKERN_ERROR_MEMORY:
+        return "out of memory for the channel's workspace; lower max_taps or max_delay";
+    case TVMKERN_ERROR_TAP_COUNT:
+        return "n_taps is under 1, or over the max_taps that the channel was created with";
+    case TVMKERN_ERROR_DELAY:
+        return "a delay is negative, or over the max_delay that the channel was created with "
+               "(null delays reach n_taps - 1)";
+    case TVMKERN_ERROR_TAP:
+        return "a tap is NaN or infinite; taps must be finite";
+    case TVMKERN_ERROR_NOISE:
+        return "the noise rms is negative, NaN or too large; pass a number from 0 to 1e30";
+    case TVMKERN_ERROR_NO_TAPS:
+        return "the channel has no taps yet; call tvmkern_channel_set_taps first";
+    case TVMKERN_ERROR_SAMPLE_TYPE:
+        return "the sample type changed within a stream; call tvmkern_channel_reset first";
+    case TVMKERN_ERROR_OVERLAP:
+        return "an output buffer overlaps another output, or part of an input; "
+               "it must be apart from them, or exactly an input";
+    case TVMKERN_ERROR_LENGTH:
+        return "n_samples is more than memory could hold; was it a negative number?";
+    }
+    return "unknown tvmkern error code";
+}
