@@ -1,0 +1,143 @@
+"""The graphs and models that are measured."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch_geometric.nn import GATConv, GCNConv, HeteroConv, SAGEConv
+
+Relation = tuple[str, str, str]
+LAYERS: dict[str, Callable[[int, int], torch.nn.Module]] = {
+    "R-GCN": lambda i, o: SAGEConv((i, i), o, root_weight=False),
+    "R-GAT-1": lambda i, o: GATConv((i, i), o, 1, concat=False, add_self_loops=False),
+    "R-GAT-8": lambda i, o: GATConv((i, i), o, 8, concat=False, add_self_loops=False),
+}
+# The counts of ogbn-mag, from the Open Graph Benchmark.
+MAG_NODES = {"paper": 736_389, "author": 1_134_649, "institution": 8_740, "field": 59_965}
+MAG_EDGES = {
+    ("author", "affiliated_with", "institution"): 1_043_998,
+    ("author", "writes", "paper"): 7_145_660,
+    ("paper", "cites", "paper"): 5_416_271,
+    ("paper", "has_topic", "field"): 7_505_078,
+}
+
+
+@dataclass
+class Workload:
+    """A model, its arguments, and the labels of some rows of its output."""
+
+    model: torch.nn.Module
+    args: tuple[Any, ...]
+    train: tuple[torch.Tensor, torch.Tensor]  # rows and their classes
+    test: tuple[torch.Tensor, torch.Tensor] | None = None
+
+    def loss(self, model: Callable[..., torch.Tensor]) -> torch.Tensor:
+        """The training loss of `model`, which is `self.model` or a compiled form of it."""
+        return F.cross_entropy(model(*self.args)[self.train[0]], self.train[1])
+
+
+class Relational(torch.nn.Module):
+    """Two `HeteroConv` layers with a ReLU between, read at one node type."""
+
+    def __init__(self, layer: str, relations: list[Relation], widths: list[int], read: str) -> None:
+        super().__init__()
+        self.read = read
+        self.first, self.second = (
+            HeteroConv({relation: LAYERS[layer](*pair) for relation in relations})
+            for pair in (widths[:2], widths[1:])
+        )
+
+    def forward(self, x: dict[str, torch.Tensor], edges: dict[Relation, Any]) -> torch.Tensor:
+        hidden = {kind: h.relu() for kind, h in self.first(x, edges).items()}
+        return self.second(hidden, edges)[self.read]
+
+
+class Embedded(torch.nn.Module):
+    """A model of nodes that have learned embeddings in place of features."""
+
+    def __init__(self, nodes: dict[str, int], width: int, model: torch.nn.Module) -> None:
+        super().__init__()
+        tables = {
+            kind: torch.nn.init.xavier_uniform_(torch.empty(n, width)) for kind, n in nodes.items()
+        }
+        self.embeddings, self.model = torch.nn.ParameterDict(tables), model
+
+    def forward(self, edges: dict[Relation, torch.Tensor]) -> torch.Tensor:
+        return self.model(dict(self.embeddings.items()), edges)
+
+
+class Homogeneous(torch.nn.Module):
+    """The two-layer GCN or GAT of the papers that introduced them."""
+
+    def __init__(
+        self, layer: str, features: int, classes: int, dropout: bool, cached: bool
+    ) -> None:
+        super().__init__()
+        self.p = {"GCN": 0.5, "GAT": 0.6}[layer] * dropout
+        if layer == "GCN":
+            self.first = GCNConv(features, 16, cached=cached)
+            self.second, self.activation = GCNConv(16, classes, cached=cached), F.relu
+        else:
+            self.first = GATConv(features, 8, heads=8, dropout=self.p)
+            self.second, self.activation = GATConv(64, classes, dropout=self.p), F.elu
+
+    def forward(self, x: torch.Tensor, edges: torch.Tensor) -> torch.Tensor:
+        x = self.activation(self.first(F.dropout(x, self.p, self.training), edges))
+        return self.second(F.dropout(x, self.p, self.training), edges)
+
+
+def _long(values: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(values).long().contiguous()
+
+
+def aifb(folder: Path, layer: str) -> Workload:
+    """From `aifb.npz`: `n|TYPE` counts, `e|SRC|REL|DST` edges, and the labels of `Personen`."""
+    with np.load(folder / "aifb.npz") as file:
+        data = dict(file)
+    nodes = {key[2:]: int(count) for key, count in data.items() if key.startswith("n|")}
+    edges = {tuple(key.split("|")[1:]): _long(e) for key, e in data.items() if key.startswith("e|")}
+    model = Embedded(nodes, 32, Relational(layer, list(edges), [32, 32, 4], "Personen"))
+    train, test = ((_long(data[f"{s}_idx"]), _long(data[f"{s}_y"])) for s in ("train", "test"))
+    return Workload(model, (edges,), train, test)
+
+
+def cora(folder: Path, layer: str, dropout: bool = False, form: str = "edge index") -> Workload:
+    """From `cora.npz`. `form` is "edge index", "cached" or "sparse matrix", which is cached too."""
+    with np.load(folder / "cora.npz") as file:
+        data = dict(file)
+    x, edges = F.normalize(torch.from_numpy(data["x"]).float(), p=1.0), _long(data["edge_index"])
+    if form == "sparse matrix":
+        with warnings.catch_warnings(action="ignore"):
+            matrix = torch.sparse_coo_tensor(edges.flip(0), torch.ones(edges.shape[1]))
+            edges = matrix.coalesce().to_sparse_csr()
+    rows = (_long(np.flatnonzero(data[f"{split}_mask"])) for split in ("train", "test"))
+    train, test = ((chosen, _long(data["y"])[chosen]) for chosen in rows)
+    model = Homogeneous(layer, x.shape[1], 7, dropout, cached=form != "edge index")
+    return Workload(model, (x, edges), train, test)
+
+
+def _skewed(rng: np.random.Generator, nodes: int, count: int) -> np.ndarray:
+    """Nodes drawn by a power law: the first 1% have 10% of the edges. They are then shuffled."""
+    return rng.permutation(nodes)[(nodes * rng.random(count) ** 2).astype(np.int64)]
+
+
+def synthetic_mag(layer: str, scale: float) -> Workload:
+    """A graph with `scale` times ogbn-mag's nodes and edges, and each relation's reverse."""
+    rng = np.random.default_rng(0)
+    nodes = {kind: round(count * scale) for kind, count in MAG_NODES.items()}
+    edges = {}
+    for (src, name, dst), count in MAG_EDGES.items():
+        ends = [_skewed(rng, nodes[kind], round(count * scale)) for kind in (src, dst)]
+        edges[src, name, dst] = _long(np.stack(ends))
+        edges[dst, f"rev_{name}", src] = _long(np.stack(ends[::-1]))
+    x = {
+        kind: torch.from_numpy(rng.random((n, 128), np.float32) - 0.5) for kind, n in nodes.items()
+    }
+    rows = torch.arange(int(0.85 * nodes["paper"]))
+    model = Relational(layer, list(edges), [128, 64, 349], "paper")
+    return Workload(model, (x, edges), (rows, _long(rng.integers(0, 349, len(rows)))))

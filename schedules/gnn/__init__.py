@@ -1,0 +1,1 @@
+"""The GNN compiler's kernels: sparse products, attention, grouped GEMM, and their driver."""

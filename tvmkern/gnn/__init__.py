@@ -1,0 +1,14 @@
+"""Compile unmodified PyTorch Geometric models to TVM kernels."""
+
+try:
+    import torch  # noqa: F401
+    import torch_geometric  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ImportError(
+        f"tvmkern.gnn needs torch and torch-geometric, and {error.name} is not installed; "
+        "install the extra with: pip install 'tvmkern[gnn]'"
+    ) from error
+
+from tvmkern.gnn.compiler import CompiledModule, compile
+
+__all__ = ["CompiledModule", "compile"]

@@ -1,0 +1,128 @@
+"""`gnn.compile`, and the module that it returns."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+import torch
+
+from tvmkern.core import isa as isas
+from tvmkern.gnn import explain, passes, rehearse
+from tvmkern.gnn.arguments import stand_in
+from tvmkern.gnn.library import library
+from tvmkern.gnn.redirect import redirect
+from tvmkern.gnn.unit import Session
+from tvmkern.gnn.watch import Watch
+
+
+class CompiledModule(torch.nn.Module):
+    """A model on TVM kernels, as `compile` returns it.
+
+    It has no state of its own: parameters, buffers, submodules and attributes are the model's.
+    """
+
+    _session: Session
+
+    def __init__(
+        self, model: torch.nn.Module, strict: bool, without: frozenset[str], isa: str
+    ) -> None:
+        super().__init__()
+        fields = vars(self)
+        del fields["training"]
+        for name in ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"):
+            fields[name] = vars(model)[name]
+        fields["_session"] = Session(model, library(isas.resolve(isa)), strict, without)
+        fields["_isa"] = isa
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What the model returns for these arguments."""
+        model = self._session.model
+        with redirect({model: self._session.unit(model)}):
+            return model(*args, **kwargs)
+
+    def explain(self) -> str:
+        """For the latest call: which layers run as PyG and why, and the program before and after
+        the passes, with its counts of kernels.
+        """
+        return explain.explain(self._session)
+
+    def train(self, mode: bool = True) -> Self:
+        self._session.model.train(mode)
+        return self
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self._session.model.state_dict(*args, **kwargs)
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self._session.model.load_state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._session.model._load_from_state_dict(*args, **kwargs)
+
+    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Self:
+        self._session.model._apply(fn, recurse)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_session" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._session.model, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) or name == "_compiled_call_impl":
+            vars(self)[name] = value
+        else:
+            setattr(self._session.model, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._session.model, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        session = self._session  # a copy traces again when it is first called
+        return CompiledModule, (session.model, session.strict, session.without, self._isa)
+
+    def __repr__(self) -> str:
+        return f"CompiledModule({self._session.model!r})"
+
+
+def compile(
+    model: torch.nn.Module,
+    *example_args: Any,
+    example_kwargs: Mapping[str, Any] | None = None,
+    strict: bool = False,
+    without: Iterable[str] = (),
+    isa: str = "auto",
+) -> CompiledModule:
+    """Compile a PyG model's message passing, forward and backward, to TVM kernels.
+
+    The model is run on copies of the example arguments. That initialises its lazy parameters, and
+    leaves everything else as it was, the random state included. Later calls may bring other graphs.
+
+    Args:
+        model: any module. Its `SAGEConv`, `GraphConv`, `GCNConv`, `GATConv` and `RGCNConv` layers
+            are compiled, alone or under `HeteroConv` or `to_hetero`; the rest runs in torch.
+        example_args, example_kwargs: arguments for one call of the model.
+        strict: raise `ValueError` for a layer that would run as PyG.
+        without: passes to leave out, of "prune", "stitch", "vertical", "horizontal" and "bundle".
+        isa: "auto", "avx512", "avx2" or "generic".
+    """
+    if isinstance(model, CompiledModule):
+        model = model._session.model
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
+    if not isinstance(example_kwargs, Mapping | None):
+        raise TypeError(f"example_kwargs is a {type(example_kwargs).__name__}; expected a dict")
+    left_out = frozenset([without] if isinstance(without, str) else without)
+    for name in left_out - passes.PIPELINE.keys():
+        raise ValueError(f"there is no pass {name!r}; choose from {', '.join(passes.PIPELINE)}")
+
+    fast = CompiledModule(model, strict, left_out, isa)
+    with rehearse.same_random_state(), rehearse.same_model(model, Watch(model)):
+        args, kwargs = stand_in((example_args, dict(example_kwargs or {})))
+        fast(*args, **kwargs)
+    if all(explain.layers(fast._session).values()):
+        message = " ".join(["Nothing was compiled:", *explain.summary(fast._session)[:4]])
+        if strict:
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=2)
+    return fast

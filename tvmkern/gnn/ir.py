@@ -1,0 +1,317 @@
+"""The intermediate representation: a forward-only DAG in single-assignment form.
+
+Tensors (`Input`, `Constant`, `Call`, `Normalize`, `EdgeMask`, `Sum`) and `Graph`s are values that
+the executor holds. The dense, vertex and edge operations between them are `Inner`: they are worked
+out as part of the `Sum` that they lead to.
+"""
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+class Ref(int):
+    """The name of a value."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"%{int(self)}"
+
+
+def substitute(template: Any, convert: Callable[[Any], Any], kind: Any = Ref) -> Any:
+    """`template` with each instance of `kind` converted, through plain containers and slices."""
+    if isinstance(template, kind):
+        return convert(template)
+    if type(template) is slice:
+        return slice(*substitute((template.start, template.stop, template.step), convert, kind))
+    if isinstance(template, dict):
+        result: Any = template.copy()
+        for key, value in template.items():
+            result[key] = substitute(value, convert, kind)
+        return result
+    if isinstance(template, list | tuple):
+        items = [substitute(item, convert, kind) for item in template]
+        return getattr(type(template), "_make", type(template))(items)
+    return template
+
+
+def refs_in(template: Any) -> list[Ref]:
+    """The values that `template` names, in order."""
+    found: list[Ref] = []
+    substitute(template, lambda ref: found.append(ref) or ref)  # type: ignore[func-returns-value]
+    return found
+
+
+def _hidden(**options: Any) -> Any:
+    return field(repr=False, **options)
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """An operation. Its operands are the `Ref`s in its fields."""
+
+    @functools.cached_property
+    def operands(self) -> list[Ref]:
+        """The values that it reads."""
+        return refs_in([getattr(self, f.name) for f in dataclasses.fields(self)])
+
+    def __str__(self) -> str:
+        shown = [f for f in dataclasses.fields(self) if f.repr and f.name != "label"]
+        values = ((f, getattr(self, f.name)) for f in shown)
+        text = ", ".join(f"{f.name}={v!r}" for f, v in values if v is not f.default)
+        label = getattr(self, "label", "")
+        return f"{type(self).__name__}({text})" + (f"  # {label}" if label else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Op):
+    """One of the tensors among the arguments."""
+
+    index: int
+    label: str
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Op):
+    """A tensor that the model holds, such as a parameter. Its values are read at each call."""
+
+    tensor: Any = _hidden()
+    label: str
+
+
+# A "pure" call may be dropped. A "kept" one draws random numbers, keeps statistics or is unknown.
+# One that "writes" changes a tensor in place, so that nothing may be moved across it.
+Effect = Literal["pure", "kept", "writes"]
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Op):
+    """Code that runs in torch."""
+
+    target: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    effect: Effect
+    label: str
+
+    def __str__(self) -> str:
+        arguments = [*map(repr, self.args), *(f"{k}={v!r}" for k, v in self.kwargs.items())]
+        return f"torch: {self.label}({', '.join(arguments)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph(Op):
+    """One relation's CSR. `src` and `dst` are tensors with a row for each node of the two ends."""
+
+    edges: Ref
+    src: Ref
+    dst: Ref
+    label: str
+    loops: bool = False
+    types: Ref | None = None  # if given, only the edges of type `relation`, one of `relations`
+    relation: int = 0
+    relations: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Normalize(Op):
+    """GCN's symmetric edge weights. A self-loop that the graph adds weighs `fill`."""
+
+    graph: Ref
+    weights: Ref | None
+    fill: float
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeMask(Op):
+    """Dropout's factors for each edge and head, drawn from torch's generator."""
+
+    graph: Ref
+    heads: int
+    p: float
+
+
+@dataclass(frozen=True, eq=False)
+class Inner(Op):
+    """An operation whose result stays inside the kernels of one `Sum`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dense(Inner):
+    """`x @ (sum of scale * matrix)`, from `k` features to `heads` slices of `width`.
+
+    Each weight is (tensor, offset, scale), with the matrix at that offset in the tensor. If
+    `transposed` it is stored output by input, as in `torch.nn.Linear`. Unless `bundled`, each head
+    is a GEMM, and the input is read apart from other GEMMs that read it.
+    """
+
+    x: Ref
+    weights: tuple[tuple[Ref, int, float], ...]
+    k: int
+    width: int
+    heads: int = 1
+    transposed: bool = True
+    bundled: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Score(Inner):
+    """GAT's vertex function: for each head, `att` dotted with that head's slice of `x @ weight.T`.
+
+    `att` is multiplied into the weight first, so the slices are never made.
+    """
+
+    x: Ref
+    weight: Ref
+    att: Ref
+    k: int
+    width: int
+    heads: int
+    bundled: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeAdd(Inner):
+    """SDDMM: on each edge, the sum of its two ends' scores."""
+
+    src: Ref
+    dst: Ref
+
+
+@dataclass(frozen=True, eq=False)
+class LeakyRelu(Inner):
+    """LeakyReLU of values on edges."""
+
+    values: Ref
+    slope: float
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeSoftmax(Inner):
+    """Softmax over the edges into each node."""
+
+    values: Ref
+
+
+@dataclass(frozen=True, eq=False)
+class Attention(Inner):
+    """`EdgeAdd`, `LeakyRelu` and `EdgeSoftmax` as one kernel."""
+
+    src: Ref
+    dst: Ref
+    slope: float
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeScale(Inner):
+    """Values on edges times a `mask`."""
+
+    values: Ref
+    mask: Ref
+
+
+@dataclass(frozen=True, eq=False)
+class Copy(Inner):
+    """Messages: on each edge, its source's `x` times the edge's weight for each head."""
+
+    graph: Ref
+    x: Ref
+    weights: Ref | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Inner):
+    """The sum or `mean` of the messages into each node; with `merge`, summed over heads too."""
+
+    messages: Ref
+    mean: bool = False
+    merge: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Spmm(Inner):
+    """`Copy` and `Reduce` as one kernel."""
+
+    graph: Ref
+    x: Ref
+    weights: Ref | None = None
+    mean: bool = False
+    merge: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Sum(Op):
+    """The sum of scaled terms and biases: a tensor of `width` columns with the rows of `like`.
+
+    With a `bin_share` its relations are stitched, in bins of at most that share of the edges.
+    Sums with the same `launch` run together, at the place of the last one.
+    """
+
+    terms: tuple[tuple[Ref, float], ...]
+    biases: tuple[tuple[Ref, float], ...]
+    like: Ref
+    width: int
+    label: str
+    bin_share: float | None = None
+    launch: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Operations in the order in which they run, and a template of what is returned."""
+
+    ops: dict[Ref, Op]
+    result: Any
+
+    def uses(self) -> Counter[Ref]:
+        """How often each value is read."""
+        counts = Counter(ref for op in self.ops.values() for ref in op.operands)
+        counts.update(refs_in(self.result))
+        return counts
+
+    def rewrite(self, changes: dict[Ref, Op | None]) -> "Program":
+        """A program with some operations replaced, or for None removed."""
+        pairs = ((ref, changes.get(ref, op)) for ref, op in self.ops.items())
+        return Program({ref: op for ref, op in pairs if op is not None}, self.result)
+
+    def leaves(self, op: Op) -> Iterator[Ref]:
+        """The tensors and graphs that `op` reads, itself or through inner operations."""
+        for ref in op.operands:
+            if isinstance(inner := self.ops[ref], Inner):
+                yield from self.leaves(inner)
+            else:
+                yield ref
+
+    def launches(self) -> dict[Ref, list[Ref]]:
+        """The sums that run together, under the last of them."""
+        groups: dict[object, list[Ref]] = {}
+        for ref, op in self.ops.items():
+            if isinstance(op, Sum):
+                groups.setdefault(("alone", ref) if op.launch is None else op.launch, []).append(
+                    ref
+                )
+        return {group[-1]: group for group in groups.values()}
+
+    def verify(self) -> None:
+        """Raise an AssertionError unless every value is ready before it is read."""
+        ready: set[Ref] = set()
+        launches = self.launches()
+        for ref, op in self.ops.items():
+            assert all(r in self.ops for r in op.operands), f"{ref!r} reads a removed value"
+            if isinstance(op, Inner) or (isinstance(op, Sum) and ref not in launches):
+                continue
+            members = launches.get(ref, [ref])
+            for member in members:
+                reader = self.ops[member]
+                reads = self.leaves(reader) if isinstance(reader, Sum) else reader.operands
+                assert ready.issuperset(reads), f"{member!r} reads a value that is not ready"
+            ready.update(members)
+        assert ready.issuperset(refs_in(self.result)), "the result is not ready"
+
+    def __str__(self) -> str:
+        lines = [f"{ref!r} = {op}" for ref, op in self.ops.items()]
+        return "\n".join([*lines, f"return {self.result!r}"])

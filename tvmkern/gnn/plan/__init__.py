@@ -1,0 +1,1 @@
+"""Turn sums into jobs for the kernels, forward and backward, for particular graphs."""
