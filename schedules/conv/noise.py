@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import tvm
+import tvm_ffi
 from numpy.polynomial import Chebyshev, Polynomial
 from tvm import s_tir, te, tirx
 
-from tvmkern.core.build import accept_unaligned
 from tvmkern.core.isa import Isa
 
 Expr = Any
@@ -22,6 +23,10 @@ Expr = Any
 CALLS = 16
 GROUP = 2 * CALLS
 ROUNDS = 7
+TILE = 16  # samples in a step: one vector with AVX-512, two with AVX2
+_CHUNK = 512  # samples whose 8 KB of intermediate values wait in L1
+_NEW = ("new_re", "new_im")
+_SCRATCH = {"uniform": "int32", "power": "float32"}
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
@@ -65,16 +70,10 @@ def _choose(index: Expr, values: Sequence[Expr]) -> Expr:
     return chosen
 
 
-def polar_noise(group: Expr, antenna: Expr, seed: Expr, rms: Expr) -> te.Tensor:
-    """Radius, cosine and sine, `(3, 2, CALLS)`, of the noise of the samples from `group * GROUP`.
+def random_words(group: Expr, antenna: Expr, seed: Expr) -> te.Tensor:
+    """`(4, CALLS)`: Philox of the counter (`group * CALLS + j` in 64 bits, `antenna`, 0).
 
-    Sample `j` takes words `2 * (j // CALLS)` and the next, `a` and `b`, of Philox with the key
-    `seed` and the counter (`group * CALLS + j % CALLS` in 64 bits, `antenna`, 0):
-
-        u = (low 31 bits of a + (low 9 bits of b, made odd) / 512) / 2**31
-        radius = rms * sqrt(-ln u), negated by the top bit of a;  angle = pi * int32(b) / 2**32
-
-    The 40 bits of `u` let I and Q reach 7.4 standard deviations.
+    Stream sample `group * GROUP + h * CALLS + j` takes words `2 h` and `2 h + 1` of call `j`.
     """
     first, high = _halves(group * CALLS)
 
@@ -91,44 +90,80 @@ def polar_noise(group: Expr, antenna: Expr, seed: Expr, rms: Expr) -> te.Tensor:
     words = after_round(0, None)
     for number in range(1, ROUNDS):
         words = after_round(number, words)
+    return words
 
-    # From here on the axes are (which of a call's two samples, the call).
+
+def box_muller(tiles: Expr, skipped: Expr, rms: Expr) -> list[te.Tensor]:
+    """`[words, re, im, uniform, power, new re, new im]` for `tiles * TILE` samples.
+
+    With `a, b = words[:, skipped + i]`, sample `i` gains `radius * exp(1j * angle)`:
+
+        u = (low 31 bits of a + (low 9 bits of b, made odd) / 512) / 2**31
+        radius = rms * sqrt(-ln u), negated by the top bit of a;  angle = pi * int32(b) / 2**32
+
+    The 40 bits of `u` let I and Q reach 7.4 standard deviations.
+    """
+    shape = (tiles * TILE,)
+    words = te.placeholder((2, _CHUNK + GROUP), "uint32", name="words")
+    re, im = (te.placeholder(shape, "float32", name=name) for name in ("old_re", "old_im"))
     root_half = int(np.float32(math.sqrt(0.5)).view(np.int32))
 
-    def split_uniform(h: Expr, j: Expr) -> Expr:
-        coarse = (words[2 * h, j] & _u32(2**31 - 1)).astype("int32").astype("float32")
-        fine = ((words[2 * h + 1, j] & _u32(511)) | _u32(1)).astype("int32").astype("float32")
+    def split_uniform(i: Expr) -> Expr:
+        coarse = (words[0, skipped + i] & _u32(2**31 - 1)).astype("int32").astype("float32")
+        fine = ((words[1, skipped + i] & _u32(511)) | _u32(1)).astype("int32").astype("float32")
         # Above bit 23 is then the exponent of u, for a mantissa from sqrt(1/2) to sqrt(2).
         return tirx.reinterpret("int32", fine * _f32(1 / 512) + coarse) - (root_half + (31 << 23))
 
-    uniform = te.compute((2, CALLS), split_uniform, name="uniform")
-
-    def polar(c: Expr, h: Expr, j: Expr) -> Expr:
-        z = tirx.reinterpret("float32", (uniform[h, j] & (2**23 - 1)) + root_half) - _f32(1)
+    def minus_log(i: Expr) -> Expr:
+        z = tirx.reinterpret("float32", (uniform[i] & (2**23 - 1)) + root_half) - _f32(1)
         ratio = _fitted(lambda v: -np.log1p(v) / v, 6, math.sqrt(0.5) - 1, math.sqrt(2) - 1, z)
-        power = z * ratio + (uniform[h, j] >> 23).astype("float32") * _f32(-math.log(2))
-        sign = words[2 * h, j] & _u32(2**31)
+        return z * ratio + (uniform[i] >> 23).astype("float32") * _f32(-math.log(2))
+
+    def noisy(i: Expr) -> tuple[Expr, Expr]:
+        sign = words[0, skipped + i] & _u32(2**31)
         signed = tirx.reinterpret("float32", tirx.reinterpret("uint32", rms) ^ sign)
-        angle = words[2 * h + 1, j].astype("int32").astype("float32") * _f32(math.pi / 2**32)
+        angle = words[1, skipped + i].astype("int32").astype("float32") * _f32(math.pi / 2**32)
         square, end = angle * angle, (math.pi / 2) ** 2
         cosine = _fitted(lambda v: np.cos(np.sqrt(v)), 4, 0, end, square)
         sine = angle * _fitted(lambda v: np.sinc(np.sqrt(v) / np.pi), 3, 0, end, square)
-        return _choose(c, [tirx.sqrt(power) * signed, cosine, sine])
+        radius = tirx.sqrt(power[i]) * signed
+        return radius * cosine + re[i], radius * sine + im[i]
 
-    return te.compute((3, 2, CALLS), polar, name="polar")
+    uniform = te.compute(shape, split_uniform, name="uniform")
+    power = te.compute(shape, minus_log, name="power")
+    both = te.compute((2, *shape), lambda c, i: _choose(c, noisy(i)), name="both")
+    new = [te.compute(shape, lambda i: both[c, i], name=name) for c, name in enumerate(_NEW)]  # noqa: B023
+    return [words, re, im, uniform, power, *new]
 
 
-def _schedule(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    # Vectors of all the calls, which LLVM splits into registers: their chains of dependent
-    # instructions then lie side by side, close enough for the CPU to overlap them.
+def _schedule_philox(func: tirx.PrimFunc) -> tirx.PrimFunc:
     sch = s_tir.Schedule(func)
-    for name in [*(f"round{number}" for number in range(ROUNDS)), "uniform", "polar"]:
-        block = sch.get_sblock(name)
-        *outer, calls = sch.get_loops(block)
-        for loop in outer:
-            sch.unroll(loop)
-        sch.vectorize(calls)
+    for number in range(ROUNDS):
+        word, call = sch.get_loops(sch.get_sblock(f"round{number}"))
+        sch.unroll(word)
+        sch.vectorize(call)
     return sch.mod["main"]
+
+
+def _schedule_box_muller(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    # Three loops, not one: each chain of dependent instructions is then short enough for the CPU
+    # to overlap several steps, and each loop's constants stay in registers.
+    sch = s_tir.Schedule(func)
+    steps = {}
+    for name in ("uniform", "power", *_NEW):
+        steps[name], lane = sch.split(sch.get_loops(sch.get_sblock(name))[0], [None, TILE])
+        sch.vectorize(lane)
+    both = sch.get_sblock("both")
+    sch.set_scope(both, 0, "local")
+    sch.compute_at(both, sch.merge(*(steps[name] for name in _NEW)))
+    part, lane = sch.get_loops(both)[-2:]
+    sch.unroll(part)
+    sch.vectorize(lane)
+    return sch.mod["main"]
+
+
+def _loop(variable: Expr, count: Expr, *body: Any, kind: int = tirx.ForKind.SERIAL) -> tirx.For:
+    return tirx.For(variable, _i64(0), count, kind, tirx.SeqStmt(body) if body[1:] else body[0])
 
 
 @functools.cache
@@ -137,43 +172,40 @@ def noise_kernel(isa: Isa) -> tirx.PrimFunc:
 
         re[i] + 1j * im[i] += noise(seed, antenna, position + i)
 
-    `n` and `position` are any numbers from 0; the arrays need no alignment. The power of I and Q
-    together is `rms ** 2`. Every `isa` gets the same schedule, whose vectors LLVM cuts to its
-    width, and the same values but for rounding.
+    `n` is a multiple of `TILE` and `position` any number from 0; the arrays need no alignment.
+    The power of I and Q together is `rms ** 2`. Every `isa` gets the same schedule, whose vectors
+    LLVM cuts to its width, and the same values but for rounding.
     """
-    n, position, antenna, seed = (
-        tirx.Var(name, "int64") for name in ("n", "position", "antenna", "seed")
+    names = ("n", "position", "antenna", "seed", "chunk", "group", "j", "tiles", "skipped")
+    n, position, antenna, seed, chunk, group, j, tiles, skipped = (
+        te.var(v, "int64") for v in names
     )
-    rms, group = tirx.Var("rms", "float32"), tirx.Var("group", "int64")
-    re, im = (tirx.decl_buffer((n,), "float32", name) for name in ("re", "im"))
-    noise = polar_noise(position // GROUP + group, antenna, seed, rms)
-    generate = _schedule(te.create_prim_func([position, group, antenna, seed, rms, noise]))
-    polar = generate.params[-1]
+    rms = te.var("rms", "float32")
+    drawn = random_words((position + chunk * _CHUNK) // GROUP + group, antenna, seed)
+    draw = _schedule_philox(te.create_prim_func([position, chunk, group, antenna, seed, drawn]))
+    add = _schedule_box_muller(
+        te.create_prim_func([tiles, skipped, rms, *box_muller(tiles, skipped, rms)])
+    )
 
-    # Groups are aligned to the stream, so the first and last may stick out of the arrays.
-    skipped = position & (GROUP - 1)
-    start = group * GROUP - skipped
+    # The stages' arrays become scratch of a fixed size, and each new row takes its old one's place.
+    words, calls = add.params[3], draw.params[-1]
+    places = {name: tirx.decl_buffer((_CHUNK,), dtype, name) for name, dtype in _SCRATCH.items()}
+    setup = [tirx.AllocBuffer(buffer) for buffer in (words, *places.values())]
+    rows = [tirx.decl_buffer((n,), "float32", name, data_alignment=1) for name in ("re", "im")]
+    for row in rows:
+        part = tirx.decl_buffer((_CHUNK,), "float32", f"{row.name}_part", data_alignment=1)
+        setup.append(tirx.DeclBuffer(part, data=tirx.address_of(row[chunk * _CHUNK])))
+        places[f"old_{row.name}"] = places[f"new_{row.name}"] = part
+    places["tiles"] = tirx.min(n - chunk * _CHUNK, _CHUNK) // TILE
+    places["skipped"] = position % GROUP  # groups are aligned to the stream, not to the call
+    adding = tvm_ffi.structural_map(add.body, (tvm.ir.Var, lambda v: places.get(v.name, v)))
 
-    def add(h: Expr, j: Expr, at: Expr) -> Any:
-        return tirx.SeqStmt(
-            [
-                tirx.BufferStore(part, polar[0, h, j] * polar[c, h, j] + part[at], [at])
-                for c, part in ((1, re), (2, im))
-            ]
-        )
-
-    j, i = tirx.Var("j", "int64"), tirx.Var("i", "int64")
-    whole = [
-        tirx.For(j, _i64(0), _i64(CALLS), tirx.ForKind.VECTORIZED, add(h, j, start + h * CALLS + j))
-        for h in range(2)
+    stores = [
+        tirx.BufferStore(words, calls[w, j], [w % 2, group * GROUP + w // 2 * CALLS + j])
+        for w in range(4)
     ]
-    # Both loops count from 0: TVM 0.27 shifts an inner loop's bounds wrongly if they do not.
-    low, high = tirx.max(-start, 0), tirx.min(n - start, GROUP)
-    one = add((low + i) // CALLS, (low + i) % CALLS, start + low + i)
-    ragged = tirx.For(i, _i64(0), high - low, tirx.ForKind.SERIAL, one)
-    inside = tirx.all(start >= 0, start + GROUP <= n)
-    finish = tirx.IfThenElse(inside, tirx.SeqStmt(whole), ragged)
-    body = tirx.SeqStmt([tirx.AllocBuffer(polar), generate.body, finish])
-    loop = tirx.For(group, _i64(0), (skipped + n + GROUP - 1) // GROUP, tirx.ForKind.SERIAL, body)
-    func = tirx.PrimFunc([n, position, antenna, seed, rms, re, im], loop, attrs=generate.attrs)
-    return accept_unaligned(func)
+    keep = _loop(j, _i64(CALLS), *stores, kind=tirx.ForKind.VECTORIZED)
+    groups = (places["skipped"] + places["tiles"] * TILE + GROUP - 1) // GROUP
+    drawing = _loop(group, groups, tirx.AllocBuffer(calls), draw.body, keep)
+    body = _loop(chunk, (n + _CHUNK - 1) // _CHUNK, *setup, drawing, adding)
+    return tirx.PrimFunc([n, position, antenna, seed, rms, *rows], body, attrs=draw.attrs)
