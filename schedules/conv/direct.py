@@ -15,7 +15,7 @@ from tvm import s_tir, tirx
 
 from tvmkern.core import build
 from tvmkern.core.isa import Isa
-from tvmkern.schedules.conv import compute, rows, staging
+from tvmkern.schedules.conv import compute, rows, skew, staging
 from tvmkern.schedules.conv.intrinsics import pack_intrinsic
 from tvmkern.schedules.conv.spec import Sample, Spec, Tiling
 
@@ -33,6 +33,16 @@ def granule(spec: Spec, tiling: Tiling, isa: Isa) -> int:
     return (tiling.steps if spec.dense else 1) * tiling.vectors * isa.lanes
 
 
+def _steps(spec: Spec, tiling: Tiling) -> int:
+    """Steps in the schedule's own tile. The register forms' steps are unrolled after lowering."""
+    return tiling.steps if spec.dense and tiling.staged else 1
+
+
+def loop_samples(spec: Spec, tiling: Tiling, isa: Isa) -> int:
+    """What the kernel's first argument counts, in samples."""
+    return _steps(spec, tiling) * tiling.vectors * isa.lanes
+
+
 def _tile_floats(spec: Spec, tiling: Tiling, isa: Isa) -> int:
     row = granule(spec, tiling, isa) + halo(spec, tiling, isa)
     return (spec.tx or 0) * tiling.planes * row * tiling.staged
@@ -45,7 +55,7 @@ def scratch_floats(spec: Spec, tiling: Tiling, isa: Isa) -> int:
 
 def workload(spec: Spec, tiling: Tiling, isa: Isa) -> tirx.PrimFunc:
     """The tensor expression that `tiling` schedules."""
-    tile = granule(spec, tiling, isa)
+    tile = loop_samples(spec, tiling, isa)
     if spec.dense:
         func = compute.dense(spec, tiling.products, tile, halo(spec, tiling, isa))
     else:
@@ -66,9 +76,8 @@ def _unroll(sch: s_tir.Schedule, *loops: Handle) -> None:
         sch.unroll(loop)
 
 
-def _in_registers(sch: s_tir.Schedule, block: Handle, loop: Handle, lanes: int) -> None:
-    """Compute a three-axis block at `loop` as straight vector code."""
-    sch.compute_at(block, loop, preserve_unit_loops=True)
+def _as_vector_code(sch: s_tir.Schedule, block: Handle, lanes: int) -> None:
+    """Make a three-axis block straight vector code."""
     antenna, plane, sample = sch.get_loops(block)[-3:]
     vector, lane = sch.split(sample, [None, lanes])
     _unroll(sch, antenna, plane, vector)
@@ -142,7 +151,7 @@ def apply(sch: s_tir.Schedule, spec: Spec, tiling: Tiling, isa: Isa) -> None:
 
     rx, *part, sample = sch.get_loops(y)
     group, rx = sch.split(rx, [None, tiling.rx_block])
-    steps = tiling.steps if spec.dense else 1
+    steps = _steps(spec, tiling)
     tile, step, vector, out_lane = sch.split(sample, [None, steps, tiling.vectors, lanes])
     sch.reorder(tile, group, step, rx, *part, vector, out_lane)
     _unroll(sch, rx, *part, vector)
@@ -150,16 +159,20 @@ def apply(sch: s_tir.Schedule, spec: Spec, tiling: Tiling, isa: Isa) -> None:
     if three:
         combined = sch.get_sblock("combined")
         sch.set_scope(combined, 0, "local")
-        _in_registers(sch, combined, vector, lanes)
+        sch.compute_at(combined, vector, preserve_unit_loops=True)
+        _as_vector_code(sch, combined, lanes)
     sch.set_scope(acc, 0, "local")
+    # Staged, the three products run one after another, so that each has all the registers.
+    in_turn = three and tiling.staged
+    if in_turn:
+        parked = sch.cache_write(acc, 0, "local")
+        sch.compute_at(parked, step, preserve_unit_loops=True)
     sch.compute_at(acc, step, preserve_unit_loops=True)
     rx, column, sample, *pairs = sch.get_loops(acc)[3:]
     plane = [] if three else [pairs.pop()]
     vector, lane = sch.split(sample, [None, lanes])
     pairs = _pair_loops(sch, pairs, spec, tiling.unroll)
 
-    # Staged, the three products run one after another, so each has all the registers.
-    in_turn = three and tiling.staged
     # The operand with fewer values is held, and the other streams through one register.
     taps_held = tiling.rx_block * (1 if three else 2) < tiling.vectors
     if in_turn:
@@ -170,8 +183,11 @@ def apply(sch: s_tir.Schedule, spec: Spec, tiling: Tiling, isa: Isa) -> None:
     else:
         block = [vector, rx, column] if taps_held else [rx, column, vector]
         sch.reorder(*pairs, *plane, *block, lane)
-    _unroll(sch, *plane, column, rx, vector)
+    _unroll(sch, *plane, *[column] * (not in_turn), rx, vector)
     sch.vectorize(lane)
+    if in_turn:
+        sch.reverse_compute_at(parked, column, preserve_unit_loops=True)
+        _as_vector_code(sch, parked, lanes)
 
     if spec.dense:
         planes = sch.get_sblock("planes")
@@ -179,9 +195,13 @@ def apply(sch: s_tir.Schedule, spec: Spec, tiling: Tiling, isa: Isa) -> None:
         if tiling.staged:
             _stage(sch, planes, tile, lanes)
         else:
-            _in_registers(sch, planes, pairs[-1], lanes)
+            sch.compute_at(planes, pairs[-1], preserve_unit_loops=True)
+            _as_vector_code(sch, planes, lanes)
     _cache_taps(sch, acc, None if taps_resident(spec, tiling, isa) else pairs[-1])
     sch.decompose_reduction(acc, pairs[0])
+
+    if in_turn:
+        sch.annotate(column, staging.PEEL, 1)
 
     if spec.planar:
         sch.vectorize(out_lane)
@@ -196,6 +216,9 @@ def lower(sch: s_tir.Schedule, name: str, spec: Spec, tiling: Tiling, isa: Isa) 
     `ahead` holds a row of raw input to prefetch for each row of output.
     """
     func = build.plain_function(sch.mod["main"], name, isa)
+    func = staging.last_product_apart(func)
+    if not tiling.staged and (tiling.skew or tiling.steps > 1):
+        func = skew.skewed(func, tiling.skew, tiling.steps)
     if spec.dense:
         func = staging.in_workspace(func, _tile_floats(spec, tiling, isa), bool(tiling.pipelined))
     tables = ("x", "y") if spec.dense else ("x", "y", "ahead")

@@ -64,11 +64,6 @@ class Direct(Kernel):
     def packed_floats(self, shape: Shape) -> Expr:
         return shape.rx * shape.tx * (self.spec.length or shape.count) * 4
 
-    def cost(self, shape: Shape, n: Expr) -> Expr:
-        # Two FMAs a cycle, and about three cycles to bring a vector in or out.
-        fmas = shape.rx * shape.tx * (self.spec.length or shape.count) * self.products
-        return quotient((fmas + (shape.rx + shape.tx) * 6) * n, 2 * self.isa.lanes)
-
     def emit_prepare(self, f: Function, s: State) -> None:
         gain = s.shrink * f32(1 / self.sample.scale)
         layout = (self.products, self.spec.rx, self.spec.length or 0)
@@ -100,7 +95,7 @@ class Dense(Direct):
         given, starts = f.array(x), f.local(self.spec.tx or 0)
         for t in range(self.spec.tx or 0):
             starts[t] = given[t] - self.halo(s) * self.sample.bytes
-        tiles = quotient(n, self.granule(s))
+        tiles = quotient(n, direct.loop_samples(self.spec, self.tiling, self.isa))
         f.call(_lowered(self), tiles, s.packed_direct, starts.address, y, s.scratch)
 
 

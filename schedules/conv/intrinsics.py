@@ -10,7 +10,7 @@ from tvmkern.schedules.conv.compute import Expr, word_of
 from tvmkern.schedules.conv.spec import CI16, Sample
 
 
-def _round_and_pack(i: Expr, q: Expr, lanes: int, pack: str) -> Expr:
+def round_and_pack(i: Expr, q: Expr, lanes: int, pack: str) -> Expr:
     """Four instructions: two conversions, a saturating pack and a shuffle. Needs |v| < 2**31."""
     words = [tirx.call_llvm_pure_intrin(f"int32x{lanes}", "llvm.lrint", v) for v in (i, q)]
     packed = tirx.call_llvm_pure_intrin(f"int16x{2 * lanes}", pack, *words)
@@ -19,7 +19,7 @@ def _round_and_pack(i: Expr, q: Expr, lanes: int, pack: str) -> Expr:
     return tirx.reinterpret(f"int32x{lanes}", tirx.Shuffle([packed], order))
 
 
-def _interleave(i: Expr, q: Expr, lanes: int) -> Expr:
+def interleave(i: Expr, q: Expr, lanes: int) -> Expr:
     order = [k // 2 + lanes * (k % 2) for k in range(2 * lanes)]
     return tirx.reinterpret(f"int64x{lanes}", tirx.Shuffle([i, q], order))
 
@@ -29,7 +29,7 @@ def _register(sample: Sample, lanes: int, pack: str | None) -> str:
     word = sample.word
 
     def words(i: Expr, q: Expr) -> Expr:
-        return _round_and_pack(i, q, lanes, pack) if pack else _interleave(i, q, lanes)
+        return round_and_pack(i, q, lanes, pack) if pack else interleave(i, q, lanes)
 
     @T.prim_func(s_tir=True)
     def pattern(a: T.handle, y: T.handle) -> None:

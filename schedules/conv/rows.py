@@ -86,24 +86,31 @@ class _Rows:
                 tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", address, 0, 3, 1))
             )
 
-    def store(self, store: Any) -> Any:
-        before: list[Any] = []
-
+    def loads(self, value: Expr, before: list[Any]) -> Expr:
         def load(node: Any) -> Expr:
             if node.source.name not in self.tables:
                 return node
             view, column = self.redirect(node.source, node.indices[0], before)
             return tirx.BufferLoad(view, [column])
 
-        value = tvm_ffi.structural_map(store.value, (tvm.ir.TensorLoad, load))
+        return tvm_ffi.structural_map(value, (tvm.ir.TensorLoad, load))
+
+    def bind(self, bind: Any) -> Any:
+        before: list[Any] = []
+        value = self.loads(bind.value, before)
+        return tirx.SeqStmt([*before, tirx.Bind(bind.var, value)]) if before else bind
+
+    def store(self, store: Any) -> Any:
+        before: list[Any] = []
+        value = self.loads(store.value, before)
         buffer, index = store.buffer, store.indices[0]
         if buffer.name in self.tables:
             if self.prefetch:
                 self.fetch_ahead(store, before)
             buffer, index = self.redirect(buffer, index, before)
-        return (
-            tirx.SeqStmt([*before, tirx.BufferStore(buffer, value, [index])]) if before else store
-        )
+        if not before:
+            return store
+        return tirx.SeqStmt([*before, tirx.BufferStore(buffer, value, [index])])
 
 
 def through_tables(func: tirx.PrimFunc, names: Iterable[str], prefetch: int = 0) -> tirx.PrimFunc:
@@ -119,10 +126,12 @@ def through_tables(func: tirx.PrimFunc, names: Iterable[str], prefetch: int = 0)
         for table, data in zip(tables.values(), pointers.values(), strict=True)
     ]
     params = [pointers.pop(p.name, p) for p in func.params if p.name != _PITCH]
+    rewriter = _Rows(tables, prefetch)
     body = tvm_ffi.structural_map(
         func.body,
         [
-            (tirx.BufferStore, _Rows(tables, prefetch).store),
+            (tirx.BufferStore, rewriter.store),
+            (tirx.Bind, rewriter.bind),
             (tirx.DeclBuffer, lambda d: tirx.Evaluate(0) if d.buffer.name in tables else d),
         ],
     )

@@ -75,6 +75,7 @@ class Tiling:
     unroll: int = 1  # (tap, transmit antenna) pairs in one pass of the inner loop
     prefetch: int = 0  # samples ahead; 0 leaves it to the hardware
     pipelined: int = 0  # 1: convert the next tile before this tile's multiplications
+    skew: int = 0  # in registers: how far apart a result and its use are put; see skew.py
 
     @property
     def form(self) -> str:
@@ -96,6 +97,7 @@ class Tiling:
         extras = [f"prefetch {self.prefetch}"] * bool(self.prefetch) + [
             "pipelined"
         ] * self.pipelined
+        extras += [f"skew {self.skew}"] * bool(self.skew)
         block = f"{self.rx_block} rx by {self.vectors} vectors"
         return ", ".join(
             [self.form, block, f"steps {self.steps}", f"unroll {self.unroll}", *extras]

@@ -10,6 +10,7 @@ from tvmkern.core.build import pointer
 
 BUFFER = "planes_local"
 MARK = "pragma_staging"  # the schedule's annotation on the loops that convert a tile
+PEEL = "pragma_products"  # and on the loop over three products
 
 
 def _rewrite(node: Any, kind: type, change: Any) -> Any:
@@ -76,3 +77,22 @@ def in_workspace(func: tirx.PrimFunc, floats: int, pipelined: bool) -> tirx.Prim
     body = _rewrite(func.body, tirx.For, overlap) if pipelined else func.body
     body = _rewrite(_rewrite(body, tirx.AttrStmt, unmark), tirx.AllocBuffer, declare)
     return tirx.PrimFunc([*func.params, scratch], body, func.ret_type, func.attrs)
+
+
+def last_product_apart(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Run the third product after the loop over the first two.
+
+    The loop makes the first two sums wait in memory; unrolled, LLVM would keep them as values and
+    spill inside the inner loops. The third goes straight from its registers to the output.
+    """
+
+    def peel(attr: Any) -> Any:
+        if attr.attr_key != PEEL:
+            return attr
+        loop, two = attr.body, tirx.const(2, "int32")
+        third = _rewrite(loop.body, tvm.ir.Var, lambda v: two if v.same_as(loop.loop_var) else v)
+        return tirx.stmt_seq(tirx.For(loop.loop_var, loop.min, two, loop.kind, loop.body), third)
+
+    body = _rewrite(func.body, tirx.AttrStmt, peel)
+    func = tirx.PrimFunc(func.params, body, func.ret_type, func.attrs)
+    return tirx.transform.ConvertSSA()(tvm.IRModule({"main": func}))["main"]

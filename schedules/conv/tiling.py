@@ -18,6 +18,7 @@ def live_sums(tiling: Tiling) -> int:
 def is_valid(spec: Spec, tiling: Tiling, isa: Isa) -> bool:
     """Whether the schedule takes these decisions, and its sums and operands fit the registers."""
     pairs = (spec.tx or 1) * (spec.length or 1)
+    straight = tiling.unroll == pairs and tiling.rx_block == spec.rx  # a step has no loop in it
     return (
         all(type(value) is int for value in tiling.decisions().values())
         and tiling.staged in ((0, 1) if spec.dense else (1,))
@@ -26,6 +27,8 @@ def is_valid(spec: Spec, tiling: Tiling, isa: Isa) -> bool:
         and spec.rx % tiling.rx_block == 0
         and pairs % tiling.unroll == 0
         and tiling.pipelined in ((0, 1) if spec.dense and tiling.staged else (0,))
+        and 0 <= tiling.skew <= (0 if tiling.staged else 32)
+        and (tiling.staged == 1 or straight or (tiling.steps, tiling.skew) == (1, 0))
         and 0 <= tiling.prefetch <= 4096
         and tiling.steps <= 32
         and live_sums(tiling) + 4 <= isa.registers
@@ -64,6 +67,7 @@ def candidates(spec: Spec, isa: Isa) -> list[Tiling]:
         (1, 2, 4, 8, 16),
         (0, 128, 256, 512) if spec.dense else (0, 16),
         (0, 1),
+        (0, 6, 8, 10, 12, 14) if spec.dense and pairs <= 16 else (0,),
     )
     tilings = (Tiling(*decisions) for decisions in space)
     return [t for t in tilings if is_valid(spec, t, isa) and _promising(spec, t, isa, pairs)]
@@ -72,7 +76,12 @@ def candidates(spec: Spec, isa: Isa) -> list[Tiling]:
 def _promising(spec: Spec, tiling: Tiling, isa: Isa, pairs: int) -> bool:
     if not tiling.staged:
         # Converting for every tap is cheap only in a short sum, or for many antennas.
-        return tiling.steps == 1 and tiling.unroll == pairs and live_sums(tiling) >= 4
+        return (
+            tiling.unroll == pairs
+            and tiling.steps * tiling.vectors * pairs * tiling.rx_block <= 128
+            and tiling.steps <= 4
+            and tiling.vectors <= isa.registers // 4
+        )
     # Two FMA units with a latency of four need eight independent sums.
     return (
         live_sums(tiling) >= 8

@@ -30,7 +30,7 @@ class Team:
     def parts(self, stream: Stream, n: int) -> int:
         """How many threads a block of `n` samples is worth."""
         rx, tx, count = (stream.field(name) for name in ("rx", "tx", "count"))
-        if stream.field("halo") > 16:  # an FFT ran last: its work hardly grows with the taps
+        if stream.field("granule") and not stream.field("exact"):  # an FFT hardly grows with taps
             count = 8
         work = n * (rx * tx * count * 4 + (rx + tx) * 6) // stream.choices[0].kernel.isa.lanes
         # A part is primed from this block alone, and should outweigh its priming.

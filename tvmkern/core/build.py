@@ -46,7 +46,8 @@ def _run_pipeline(func: tirx.PrimFunc, name: str, isa: Isa, skip: Iterable[str])
             return tirx.get_tir_pipeline("s_tir")[0](mod)[name]
 
 
-def _on_stack(alloc: Any) -> tirx.AllocBuffer:
+def on_stack(alloc: Any) -> tirx.AllocBuffer:
+    """Keep an allocation off TVM's heap."""
     keep = {"disable_lower_builtin": tirx.const(1, "int32")}
     return tirx.AllocBuffer(alloc.buffer, annotations={**alloc.annotations, **keep})
 
@@ -67,7 +68,7 @@ def plain_function(func: tirx.PrimFunc, name: str, isa: Isa) -> tirx.PrimFunc:
         params.append(param)
     body = tirx.SeqStmt([*declarations, func.body]) if declarations else func.body
     func = tirx.PrimFunc(params, body, tvm.ir.PrimType("int32"), func.attrs)
-    return tvm_ffi.structural_map(func, (tirx.AllocBuffer, _on_stack))
+    return tvm_ffi.structural_map(func, (tirx.AllocBuffer, on_stack))
 
 
 def with_aligned_stack(func: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -78,14 +79,14 @@ def with_aligned_stack(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """
     anchor = tirx.decl_buffer((1,), "float32x16", "anchor", scope="local")
     keep = tirx.call_llvm_intrin("void", "llvm.prefetch", tirx.address_of(anchor), 0, 3, 1)
-    body = tirx.SeqStmt([_on_stack(tirx.AllocBuffer(anchor)), tirx.Evaluate(keep), func.body])
+    body = tirx.SeqStmt([on_stack(tirx.AllocBuffer(anchor)), tirx.Evaluate(keep), func.body])
     return tirx.PrimFunc(func.params, body, func.ret_type, func.attrs)
 
 
 def packed_function(func: tirx.PrimFunc, name: str, isa: Isa) -> tirx.PrimFunc:
     """Lower to an entry that the TVM runtime calls as `module[name](...)`; scratch on the stack."""
     func = _run_pipeline(func, name, isa, ("AnnotateEntryFunc", *_NEEDLESS))
-    return tvm_ffi.structural_map(func, (tirx.AllocBuffer, _on_stack))
+    return tvm_ffi.structural_map(func, (tirx.AllocBuffer, on_stack))
 
 
 def link(

@@ -10,7 +10,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from tvmkern.core.build import pointer
+from tvmkern.core.build import on_stack, pointer
 from tvmkern.core.isa import Isa
 
 Expr = Any
@@ -150,8 +150,7 @@ class Function:
     def local(self, size: int, dtype: str = "int64") -> Array:
         """An uninitialised array on the stack."""
         buffer = tirx.decl_buffer((size,), dtype, "local", scope="local")
-        keep = {"disable_lower_builtin": tirx.const(1, "int32")}
-        self.add(tirx.AllocBuffer(buffer, annotations=keep))
+        self.add(on_stack(tirx.AllocBuffer(buffer)))
         return Array(self, buffer)
 
     def variable(self, value: Expr, dtype: str = "int64") -> Array:
