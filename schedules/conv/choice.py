@@ -14,7 +14,7 @@ from tvmkern.schedules.conv.kernel import Kernel, Shape
 from tvmkern.schedules.conv.spec import CI16, Sample
 from tvmkern.schedules.conv.state import HEADER_BYTES, REGIONS, Method, stateful
 
-FINISH_TILE = 64  # noise comes in multiples of this
+FINISH_TILE = 16  # noise comes in multiples of this
 
 
 def _piece(kernel: Kernel, shape: Shape) -> Expr:

@@ -30,7 +30,7 @@ from tvmkern.schedules.conv.fft.butterflies import (
     reversed_bits,
 )
 from tvmkern.schedules.conv.fft.tensorize import Operand, Part, Pass
-from tvmkern.schedules.conv.intrinsics import _interleave, _round_and_pack
+from tvmkern.schedules.conv.intrinsics import interleave, round_and_pack
 from tvmkern.schedules.conv.spec import CI16, Sample
 
 LEAF_RADIX = 4
@@ -147,8 +147,12 @@ def first(sample: Sample, radix: int, isa: Isa) -> Pass:
 
 def _words(z: Complex, sample: Sample, isa: Isa) -> Expr:
     if sample is not CI16:
-        return _interleave(*z, isa.lanes)
-    return _round_and_pack(*z, isa.lanes, isa.pack) if isa.pack else word_of(*z, sample)
+        return interleave(*z, isa.lanes)
+    if isa.pack:
+        return round_and_pack(*z, isa.lanes, isa.pack)
+    clamped = (tirx.max(tirx.min(part, f32(32767)), f32(-32768)) for part in z)
+    i, q = (tirx.round(part).astype(f"int32x{isa.lanes}") for part in clamped)
+    return (i & 0xFFFF) | (q << 16)
 
 
 def last(sample: Sample | None, radix: int, isa: Isa) -> Pass:
