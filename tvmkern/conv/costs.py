@@ -15,6 +15,8 @@ DEFAULT = Costs(
         ("sparse_vector", 3.0),
         ("sparse_antenna", 50.0),
         ("sparse_pair", 2.0),
+        ("bins_row", 50.0),
+        ("bins_level", 2.0),
         ("fft_antenna", 80.0),
         ("fft_halo", 4.0),
         ("fft_batch", 150.0),

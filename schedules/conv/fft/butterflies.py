@@ -36,10 +36,13 @@ def unwrapped(bind: tirx.Bind) -> tirx.Bind:
 
 
 class Code:
-    """A list of statements in which every value is named once."""
+    """A list of statements in which every value is named once.
 
-    def __init__(self, lanes: int, fma: bool) -> None:
-        self.lanes, self.fma = lanes, fma
+    `fused` folds twiddles into the first additions: fewer operations, but more of them FMAs.
+    """
+
+    def __init__(self, lanes: int, fused: bool) -> None:
+        self.lanes, self.fused = lanes, fused
         self.statements: list[tirx.Stmt] = []
 
     def let(self, value: Expr) -> Expr:
@@ -109,7 +112,7 @@ class Code:
         if size == 2:
             a = self._value(inputs[0])
             b, w = inputs[1]()
-            if w is not None and self.fma:
+            if w is not None and self.fused:
                 # a - w b = 2 a - (a + w b): again six operations rather than eight.
                 total, two = self.add_product(a, b, w), self.constant(2)
                 re, im = (self.let(self._fused(a[c], two, total[c], 1, -1)) for c in (0, 1))

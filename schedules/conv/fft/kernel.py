@@ -82,8 +82,9 @@ class Fft(Kernel):
         if isinstance(shape, State):
             widest = tirx.max(shape.rx, shape.tx * shape.fft_parts)
             return transforms.batch(self.tiling, shape.fft_bits, widest) * self.granule(shape)
-        filling = quotient(self.tiling.batch_kb * 128, tirx.max(shape.rx, shape.tx))
-        return tirx.max(filling, shape.fft_points * self.tiling.least_blocks)
+        widest = tirx.max(shape.rx, shape.tx)
+        blocks = tirx.max(quotient(self.tiling.least_rows, widest), 2)
+        return tirx.max(quotient(self.tiling.batch_kb * 128, widest), shape.fft_points * blocks)
 
     def packed_floats(self, shape: Shape) -> Expr:
         return shape.fft_points * (transforms.TWIDDLE_BYTES // 2 + shape.rx * shape.tx * 2)

@@ -73,6 +73,14 @@ def fft_work(tiling: FftTiling, isa: Isa, shape: Shape, n: Expr) -> dict[str, Ex
     return work
 
 
+def bins_work(isa: Isa, rows: Expr, bits: Expr) -> dict[str, Expr]:
+    """The work of turning `rows` parts of links into bins."""
+    return {
+        "bins_row": rows,
+        "bins_level": rows * quotient(transforms.power(bits), isa.lanes) * bits,
+    }
+
+
 @dataclass(frozen=True)
 class Costs:
     """The weight of each kind of work, in units of the time of two vector FMAs at peak."""

@@ -99,21 +99,21 @@ def _store_all(y: Part, results: Iterator[tuple[int, Complex]]) -> None:
         y.store(im, k, 1)
 
 
-def _children(name: str, radix: int, lanes: int, vectors: Expr, step: Expr, rows: Expr) -> Operand:
-    """Rows `step` apart, one for each block, as the first and the last pass see them."""
+def _children(name: str, radix: int, lanes: int, vectors: Expr, rows: Expr) -> Operand:
+    """Neighbouring rows, one for each block, as the first and the last pass see them."""
     quads, pitch = lanes // 4, rows * 2 * lanes
-    loops = {"block": step * 2 * lanes, "j": quads * pitch}
+    loops = {"block": 2 * lanes, "j": quads * pitch}
     strides = (vectors * quads * pitch, pitch, lanes, 1)
     return Operand(name, "float32", loops, (radix // quads, quads, 2, lanes), strides)
 
 
 def first(sample: Sample, radix: int, isa: Isa) -> Pass:
-    """`(blocks, vectors, hop, step, rows, x, y)`: convert one antenna's blocks, and split them.
+    """`(blocks, vectors, hop, rows, x, y)`: convert one antenna's blocks, and split them.
 
     Block `b` is the `radix * vectors * lanes` samples from `x[b * hop]`, times `sample.scale`,
-    at any alignment. It becomes row `b * step` of the `rows` in `y`.
+    at any alignment. It becomes row `b` of the `rows` in `y`.
     """
-    blocks, vectors, hop, step, rows = scalars = _scalars("blocks vectors hop step rows")
+    blocks, vectors, hop, rows = scalars = _scalars("blocks vectors hop rows")
     lanes, quads, loops = isa.lanes, isa.lanes // 4, {"block": hop, "j": isa.lanes}
     words = Operand("x", sample.word, loops, (radix, lanes), (vectors * lanes, 1), aligned=False)
 
@@ -140,7 +140,7 @@ def first(sample: Sample, radix: int, isa: Isa) -> Pass:
                 for quad, v in enumerate(code.transpose_across([ready[m][c] for m in members])):
                     y.store(v, bundle, quad, c)
 
-    operands = [words, _children("y", radix, lanes, vectors, step, rows)]
+    operands = [words, _children("y", radix, lanes, vectors, rows)]
     extents = {"block": blocks, "j": vectors}
     return Pass(f"first{radix}_{sample.name}", scalars, extents, operands, formula, codelet)
 
@@ -156,12 +156,12 @@ def _words(z: Complex, sample: Sample, isa: Isa) -> Expr:
 
 
 def last(sample: Sample | None, radix: int, isa: Isa) -> Pass:
-    """`(blocks, vectors, hop, step, rows, gap, x, y)`: the reverse of `first`, times `radix`.
+    """`(blocks, vectors, hop, rows, gap, x, y)`: the reverse of `first`, times `radix`.
 
     Blocks are written whole and in order, so each replaces the end of the one before, which is
     where overlap-save leaves its waste. A `sample` of None is planar: Q is `gap` floats after I.
     """
-    blocks, vectors, hop, step, rows, gap = scalars = _scalars("blocks vectors hop step rows gap")
+    blocks, vectors, hop, rows, gap = scalars = _scalars("blocks vectors hop rows gap")
     lanes, quads, loops = isa.lanes, isa.lanes // 4, {"block": hop, "j": isa.lanes}
     if sample:
         output = Operand("y", sample.word, loops, (radix, lanes), (vectors * lanes, 1), False)
@@ -191,7 +191,7 @@ def last(sample: Sample | None, radix: int, isa: Isa) -> Pass:
             for q, z in results:
                 y.store(_words(z, sample, isa), q)
 
-    operands = [_children("x", radix, lanes, vectors, step, rows), output]
+    operands = [_children("x", radix, lanes, vectors, rows), output]
     name = f"last{radix}_{sample.name if sample else 'planar'}"
     return Pass(name, scalars, {"block": blocks, "j": vectors}, operands, formula, codelet)
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from tvm import tirx
 
-from tvmkern.core.emit import Expr, Function, round_up, select
+from tvmkern.core.emit import Expr, Function, quotient, round_up, select
 from tvmkern.core.isa import Isa
 from tvmkern.schedules.conv.fft import model
 from tvmkern.schedules.conv.fft.model import Costs, ceiling
@@ -16,6 +16,7 @@ from tvmkern.schedules.conv.state import State, stateful
 MAX_SPAN = 2 ** (MOST_BITS - 1)
 # A transform longer than twice the channel saves a little work, and is given room up to this.
 _SPARE_BYTES = 8 << 20
+_FEW_BLOCKS = 8
 
 
 def emit_points(f: Function, s: State) -> Expr:
@@ -31,12 +32,23 @@ def emit_points(f: Function, s: State) -> Expr:
 def sizer(tiling: FftTiling, costs: Costs, isa: Isa) -> tirx.PrimFunc:
     """`(state, n, rival)`: set the transform for blocks of `n` samples, and its `fft_cost`.
 
+    While taps are being replaced every few blocks, each block pays its share of making their bins.
     Nothing changes if no transform costs less than `rival`. A new transform needs new bins, so the
     one in use stays until the time lost to it would have paid for them. Blocks of mixed lengths
     then never spend more on bins than they save. Tuning sets `fft_pinned` to force a size.
     """
     f, s, n, rival = stateful(f"fft_size_{isa.name}", "n", "rival")
     reach, rx, tx = f.let(tirx.max(s.span - 1, 1)), f.let(s.rx), f.let(s.tx)
+    with f.when((s.ready_direct < 0) & (s.ready_fft < 0)):
+        s.taps_life, s.taps_born = f.let(s.position - s.taps_born), s.position
+    life = f.let(s.taps_life)
+    fleeting = f.let((s.position - s.taps_born < life) & (life <= n * _FEW_BLOCKS))
+    with f.when(fleeting):
+        s.chosen_for = -1  # ask again, in case these taps stay
+
+    def bins_cost(bits: Expr, parts: Expr) -> Expr:
+        return costs.weigh(model.bins_work(isa, rx * tx * parts, bits))
+
     best, chosen, kept = f.variable(rival), f.local(3), f.variable(rival)
     with f.loop(MOST_BITS - LEAST_BITS + 1) as step, f.loop(3) as option:
         bits = f.let(step + LEAST_BITS)
@@ -55,7 +67,9 @@ def sizer(tiling: FftTiling, costs: Costs, isa: Isa) -> tirx.PrimFunc:
                 shape = SimpleNamespace(
                     rx=rx, tx=tx, fft_bits=bits, fft_parts=parts, fft_overlap=overlap
                 )
-                cost = f.let(costs.weigh(model.fft_work(tiling, isa, shape, n)))
+                share = quotient(bins_cost(bits, parts) * tirx.min(n, life), tirx.max(life, 1))
+                work = costs.weigh(model.fft_work(tiling, isa, shape, n))
+                cost = f.let(work + select(fleeting, share, 0))
                 with f.when(option == 2):
                     kept.value = cost
                 with f.when(cost < best.value):
@@ -66,8 +80,7 @@ def sizer(tiling: FftTiling, costs: Costs, isa: Isa) -> tirx.PrimFunc:
         f.leave()
     with f.when((s.ready_fft >= 0) & (s.fft_pinned == 0)):
         s.fft_regret += tirx.min(kept.value, rival) - best.value
-        # About a cycle for each vector and bit of each link's transform.
-        with f.when(s.fft_regret * isa.lanes < rx * tx * chosen[1] * power(chosen[0]) * chosen[0]):
+        with f.when(s.fft_regret < bins_cost(chosen[0], chosen[1])):
             s.chosen_for = -1
             f.leave()
     s.fft_bits, s.fft_parts, s.fft_overlap = chosen[0], chosen[1], chosen[2]

@@ -30,7 +30,7 @@ class Operand:
     aligned: bool = True
 
     def squeezed(self, axes: Sequence[Expr]) -> list[Expr]:
-        """One value for each axis of the part, less those of length 1, which `tensorize` trips on."""
+        """A value for each axis of the part, less those of length 1, which trip `tensorize`."""
         return [i64(value) for value, length in zip(axes, self.shape, strict=True) if length > 1]
 
 
@@ -118,14 +118,6 @@ class Part:
         """Store the last axis."""
         self._code.statements.append(tirx.BufferStore(self._buffer, value, self._index(index)))
 
-    def prefetch(self, ahead: Expr, *index: int) -> None:
-        """Ask for the cache line `ahead` elements past a vector."""
-        address = tirx.address_of(
-            tirx.BufferLoad(self._buffer, self._operand.squeezed([*index, ahead]))
-        )
-        call = tirx.call_llvm_intrin("void", "llvm.prefetch", address, 0, 3, 1)
-        self._code.statements.append(tirx.Evaluate(call))
-
 
 def _rooted(buffers: list[tirx.Buffer], reads: list[str], body: tirx.Stmt) -> tirx.PrimFunc:
     """A function in the form that `tensorize` asks of both halves of an intrinsic."""
@@ -161,12 +153,12 @@ def _register(step: Pass, name: str, reads: list[str], code: Code) -> None:
     s_tir.TensorIntrin.register(name, pattern, instructions, override=True)
 
 
-def apply(sch: s_tir.Schedule, step: Pass, isa: Isa) -> None:
+def apply(sch: s_tir.Schedule, step: Pass, isa: Isa, fused: bool) -> None:
     """Schedule `workload(step)`: its inner loops become the codelet."""
-    name = f"tvmkern_fft_{step.name}_{isa.name}"
+    name = f"tvmkern_fft_{step.name}_{isa.name}" + "_fused" * fused
     block = sch.get_sblock(step.operands[-1].name)
     reads = [region.source.name for region in sch.get(block).reads]
-    _register(step, name, reads, Code(isa.lanes, isa.fma))
+    _register(step, name, reads, Code(isa.lanes, fused))
     sch.tensorize(sch.get_loops(block)[len(step.loops)], name)
 
 

@@ -1,5 +1,6 @@
 """The decisions of the FFT path's schedule."""
 
+import itertools
 from dataclasses import asdict, dataclass
 
 from tvmkern.core.isa import Isa
@@ -10,8 +11,9 @@ class FftTiling:
     """How transforms of any size run. The size itself is chosen for each block, by its cost."""
 
     radix: int  # of the middle passes: 4 or 8; the first pass takes the bits that are left over
-    batch_kb: int  # blocks are transformed together until their rows fill this much
-    least_blocks: int  # but at least this many, which share each load of the taps' bins
+    fused: int  # 1: fold twiddles into additions, which pays where adders and FMAs share ports
+    batch_kb: int  # blocks are transformed together until their rows fill this much,
+    least_rows: int  # and at least two blocks and this many rows, which share bins and twiddles
     chunk_kb: int  # the inner passes and the product finish this much before they move on
     rx_block: int  # the product's register block is this many antennas by two blocks
 
@@ -30,13 +32,19 @@ class FftTiling:
         return asdict(self)
 
     def __str__(self) -> str:
-        return (
-            f"overlap-save, radix {self.radix}, batches of {self.batch_kb} KB or "
-            f"{self.least_blocks} blocks, chunks of {self.chunk_kb} KB, {self.rx_block} rx by 2 blocks"
-        )
+        batch = f"batches of {self.batch_kb} KB or {self.least_rows} rows"
+        radix = f"radix {self.radix}" + " fused" * self.fused
+        return f"{radix}, {batch}, chunks of {self.chunk_kb} KB, {self.rx_block} rx by 2 blocks"
 
 
 def default(isa: Isa) -> FftTiling:
-    """The tiling that needs no measurement: half of a 32 KB L1 for a batch."""
-    # 2 parts * rx_block * 2 blocks are sums, which is half of the registers.
-    return FftTiling(radix=4, batch_kb=16, least_blocks=2, chunk_kb=8, rx_block=isa.registers // 8)
+    """The tiling that needs no measurement. A batch takes half of a 32 KB L1."""
+    # The product's sums, 2 parts * rx_block * 2 blocks, take half of the registers.
+    return FftTiling(4, 0, batch_kb=16, least_rows=4, chunk_kb=8, rx_block=isa.registers // 8)
+
+
+def space(isa: Isa) -> list[FftTiling]:
+    """Every tiling that tuning may try."""
+    rx_blocks = [size for size in (1, 2, 4) if size * 8 <= isa.registers]
+    choices = (4, 8), range(1 + isa.fma), (8, 16, 24, 32), (2, 4, 8, 16), (4, 8, 16, 32), rx_blocks
+    return [FftTiling(*each) for each in itertools.product(*choices)]

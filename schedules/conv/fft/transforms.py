@@ -33,10 +33,12 @@ def _log2(value: Expr) -> Expr:
 
 
 @functools.cache
-def _pass(make: Callable[..., tensorize.Pass], *options: object, isa: Isa) -> tirx.PrimFunc:
+def _pass(
+    make: Callable[..., tensorize.Pass], *options: object, isa: Isa, fused: int = 0
+) -> tirx.PrimFunc:
     step = make(*options, isa)
     sch = s_tir.Schedule(tensorize.workload(step))
-    tensorize.apply(sch, step, isa)
+    tensorize.apply(sch, step, isa, bool(fused))
     return tensorize.lower(sch, f"fft_{step.name}_{isa.name}", isa)
 
 
@@ -93,7 +95,9 @@ class _Transform(Function):
 
     def middle(self, inverse: bool, data: Expr, rows: Expr, start: Expr, count: Expr) -> None:
         """The middle passes of each group that starts among `count` vectors, or that ends there."""
-        function = _pass(passes.middle, self.tiling.radix, inverse, isa=self.isa)
+        function = _pass(
+            passes.middle, self.tiling.radix, inverse, isa=self.isa, fused=self.tiling.fused
+        )
         with self.loop(self.levels) as level:
             height = self.let(level if inverse else self.levels - 1 - level)
             bits = self.let(self.group_bits(height))
@@ -107,7 +111,14 @@ class _Transform(Function):
     def leaf(self, inverse: bool, x: Expr, y: Expr, rows: Expr, start: Expr, count: Expr) -> None:
         """The leaf pass of the `count` vectors at `x`, which are a transform's from `start` on."""
         w = self.leaf_table + start * self.pair
-        self.call(_pass(passes.leaf, inverse, isa=self.isa), count >> 2, rows, w, x, y)
+        self.call(
+            _pass(passes.leaf, inverse, isa=self.isa, fused=self.tiling.fused),
+            count >> 2,
+            rows,
+            w,
+            x,
+            y,
+        )
 
 
 def setup(tiling: FftTiling, isa: Isa) -> list[tirx.PrimFunc]:
@@ -149,7 +160,7 @@ def prepare(tiling: FftTiling, isa: Isa) -> list[tirx.PrimFunc]:
             )
             for c in (0, 1):
                 spread[at * 2 + c] += given[(link * count + k) * 2 + c] * scale
-        f.outer(passes.first, CF32, parts, f.size, 1, rows, scratch, bins + link * parts * f.pair)
+        f.outer(passes.first, CF32, parts, f.size, rows, scratch, bins + link * parts * f.pair)
     step = f.let(_chunk(f, rows))
     with f.loop(quotient(f.vectors, step)) as chunk:
         start = f.let(chunk * step)
@@ -166,28 +177,31 @@ def _chunk(f: _Transform, rows: Expr) -> Expr:
 
 
 def batch(tiling: FftTiling, bits: Expr, rows: Expr) -> Expr:
-    """How many blocks are transformed together, when each has `rows` rows; 1 or an even number."""
+    """How many blocks are transformed together, when each has `rows` rows; an even number."""
     fitting = quotient(integer(tiling.batch_kb * 128) >> integer(bits), rows)
-    return tirx.max(fitting & -2, tiling.least_blocks)
+    return tirx.max(tirx.max(fitting, quotient(tiling.least_rows, rows)) & -2, 2)
 
 
 def scratch_bytes(tiling: FftTiling, points: Expr, rx: Expr, tx: Expr, isa: Isa) -> Expr:
     """Room for `run`, and for `prepare`, when `parts * size` is at most `points`."""
-    rows = tirx.max(tiling.batch_kb * 1024, tirx.max(rx, tx) * points * 8 * tiling.least_blocks)
-    most_rows = tirx.max(tiling.batch_kb * 128 >> LEAST_BITS, rx * tiling.least_blocks)
+    rows = tirx.max(
+        tiling.batch_kb * 1024, tirx.max(tirx.max(rx, tx) * 2, tiling.least_rows) * points * 8
+    )
+    most_rows = tirx.max(tiling.batch_kb * 128 >> LEAST_BITS, rx * 2 + tiling.least_rows)
     sums = tirx.max(most_rows * 4 * isa.lanes * 8, tiling.chunk_kb * 1024)
     return points * 8 + rows + sums
 
 
 def _filter(blocks: Sequence[product.Block], tiling: FftTiling, isa: Isa) -> list[tirx.PrimFunc]:
-    """`(bits, tables, count, rx, inputs, bins, x, y, sums)`: from first pass to last, depth first.
+    """`(bits, tables, count, rx, inputs, bins, x, y, spare)`: from first pass to last, depth first.
 
     `x` and `y` end together or start together, so no chunk of `y` reaches one of `x` still unread.
     """
-    f = _Transform("filter", "count rx inputs bins x y sums", tiling, isa)
-    count, rx, inputs, bins, x, y, sums = f.params[2:]
+    f = _Transform("filter", "count rx inputs bins x y spare", tiling, isa)
+    count, rx, inputs, bins, x, y, spare = f.params[2:]
     rows_in, rows_out = f.let(count * inputs), f.let(count * rx)
-    step = f.let(_chunk(f, tirx.max(rows_in, rows_out)))
+    single = f.let(rx * inputs == 1)  # then the product works in place, and leaves more room
+    step = f.let(_chunk(f, select(single, (count + 1) >> 1, tirx.max(rows_in, rows_out))))
     chosen = f.variable(-1)
     for index, block in reversed(list(enumerate(blocks))):
         fits = ((rx & (block.rx - 1)) == 0) & ((count & (block.blocks - 1)) == 0)
@@ -198,11 +212,12 @@ def _filter(blocks: Sequence[product.Block], tiling: FftTiling, isa: Isa) -> lis
         source = f.let(x + start * rows_in * f.pair)
         f.middle(False, x, rows_in, start, step)
         f.leaf(False, source, source, rows_in, start, step)
+        sums = f.let(select(single, source, spare))
         h = f.let(bins + start * rx * inputs * f.pair)
         for index, block in enumerate(blocks):
             with f.when(chosen.value == index):
                 sizes = quotient(count, block.blocks), quotient(rx, block.rx), inputs
-                f.call(_product(block, isa), step, *sizes, h, source, sums)
+                f.call(_product(block, isa), quotient(step, block.vectors), *sizes, h, source, sums)
         f.leaf(True, sums, y + start * rows_out * f.pair, rows_out, start, step)
         f.middle(True, y, rows_out, start, step)
     return f.functions()
@@ -235,8 +250,8 @@ def run(
         staged = f.let(rows + (widest - inputs) * count * f.size * 8)
         with f.loop(tx) as t, f.loop(parts) as part:
             source = sources[t] + (done.value * hop - (part + 1) * overlap) * sample.bytes
-            to = staged + (t * parts + part) * f.pair
-            f.outer(passes.first, sample, count, hop, inputs, count * inputs, source, to)
+            to = staged + (t * parts + part) * count * f.pair
+            f.outer(passes.first, sample, count, hop, count * inputs, source, to)
         sums = rows + widest * count * f.size * 8
         f.call(inner, f.bits, f.params[1], count, rx, inputs, bins, staged, rows, sums)
 
@@ -249,14 +264,13 @@ def run(
             ]
             number, to = select(turn == 0, whole, 1), select(turn == 0, ends[0], spare)
             gap = select(turn == 0, (ends[-1] - ends[0]) >> 2, f.size)
-            source = rows + (block * rx + r) * f.pair
+            source = rows + (r * count + block) * f.pair
             with f.when(number > 0):
                 f.outer(
                     passes.last,
                     None if planar else sample,
                     number,
                     hop,
-                    rx,
                     count * rx,
                     gap,
                     source,
