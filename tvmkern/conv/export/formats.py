@@ -31,8 +31,9 @@ def _merge(tools: Toolchain, objects: Sequence[str]) -> str:
         shutil.copyfile(source, tools.folder / source.name)
     tools.cc(*_C_FLAGS, "-c", *(f"{name}.c" for name in _GLUE))
     tools.cc("-r", "-nostdlib", *(f"{name}.o" for name in _GLUE), *objects, "-o", "tvmkern.o")
-    # TVM's debug information describes no source. Symbols stay, for profilers.
-    tools.run("objcopy", "--strip-debug", "-w", "--keep-global-symbol=tvmkern_*", "tvmkern.o")
+    # TVM's debug information describes no source, but a backtrace needs its frames.
+    stripping = ("--remove-section=.debug_*", "--remove-section=!.debug_frame")
+    tools.run("objcopy", *stripping, "--wildcard", "--keep-global-symbol=tvmkern_*", "tvmkern.o")
     return "tvmkern.o"
 
 

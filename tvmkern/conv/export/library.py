@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from tvmkern.conv.export.formats import FORMATS
 from tvmkern.conv.export.toolchain import Toolchain
 from tvmkern.core import build
 from tvmkern.core.isa import ISAS, Isa
+from tvmkern.core.logs import TuningLogWarning
 from tvmkern.schedules.conv import driver
 from tvmkern.schedules.conv.spec import MAX_ANTENNAS
 
@@ -78,6 +80,16 @@ def _emit(
     return Part(isa, choices, program)
 
 
+def _warn_if_unused(logs: Path | None, parts: list[Part]) -> None:
+    sources = (choice.source for part in parts for choice in part.choices)
+    if logs and not any(source.startswith("user log") for source in sources):
+        warnings.warn(
+            f"{logs} holds no tuning log for these kernels; name the folder that tune wrote to",
+            TuningLogWarning,
+            stacklevel=3,
+        )
+
+
 def export(
     directory: str | os.PathLike[str],
     *,
@@ -126,6 +138,7 @@ def export(
             _emit(isa, served, log_folder, folder / name, say)
             for isa, name in zip(wanted, objects, strict=True)
         ]
+        _warn_if_unused(log_folder, parts)
         say("linking")
         for name in kind.files:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

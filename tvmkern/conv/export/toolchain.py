@@ -1,6 +1,5 @@
 """The C compiler and binary tools that turn emitted objects into a library."""
 
-import dataclasses
 import os
 import shlex
 import shutil
@@ -12,6 +11,7 @@ from tvmkern.core import settings
 from tvmkern.core.isa import Isa
 
 _INSTALL = "install gcc and binutils (on Debian or Ubuntu: apt install build-essential)"
+_CROSS_ARM = Isa("generic", 4, 32, "generic", True, None, triple="aarch64-unknown-linux-gnu")
 
 
 def _find_compiler() -> list[str]:
@@ -51,8 +51,7 @@ class Toolchain:
         if architecture == isas.GENERIC.architecture:
             return [isa for isa in isas.ISAS.values() if isa.architecture == architecture]
         if architecture == "aarch64":
-            arm = {"registers": 32, "mcpu": "generic", "fma": True, "pack": None}
-            return [dataclasses.replace(isas.GENERIC, **arm, triple="aarch64-unknown-linux-gnu")]
+            return [_CROSS_ARM]
         raise RuntimeError(
             f"the C compiler builds for {architecture}; set CC to one for this machine or aarch64"
         )
