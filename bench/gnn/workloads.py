@@ -33,12 +33,13 @@ class Workload:
 
     model: torch.nn.Module
     args: tuple[Any, ...]
-    train: tuple[torch.Tensor, torch.Tensor]  # rows and their classes
+    train: tuple[torch.Tensor | None, torch.Tensor]  # rows, or None for all, and their classes
     test: tuple[torch.Tensor, torch.Tensor] | None = None
 
     def loss(self, model: Callable[..., torch.Tensor]) -> torch.Tensor:
         """The training loss of `model`, which is `self.model` or a compiled form of it."""
-        return F.cross_entropy(model(*self.args)[self.train[0]], self.train[1])
+        out, (rows, classes) = model(*self.args), self.train
+        return F.cross_entropy(out if rows is None else out[rows], classes)
 
 
 class Relational(torch.nn.Module):
@@ -138,6 +139,5 @@ def synthetic_mag(layer: str, scale: float) -> Workload:
     x = {
         kind: torch.from_numpy(rng.random((n, 128), np.float32) - 0.5) for kind, n in nodes.items()
     }
-    rows = torch.arange(int(0.85 * nodes["paper"]))
     model = Relational(layer, list(edges), [128, 64, 349], "paper")
-    return Workload(model, (x, edges), (rows, _long(rng.integers(0, 349, len(rows)))))
+    return Workload(model, (x, edges), (None, _long(rng.integers(0, 349, nodes["paper"]))))

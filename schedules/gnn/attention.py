@@ -10,8 +10,9 @@ from typing import Literal
 
 from tvm import tirx
 
+from tvmkern.core.emit import Expr
 from tvmkern.core.isa import Isa
-from tvmkern.schedules.gnn.emit import Emitter, Expr, lanes_of, pieces, splat
+from tvmkern.schedules.gnn.emit import Emitter, lanes_of, pieces, splat
 from tvmkern.schedules.gnn.kernel import Decisions, Job, Kernel
 
 # "fused" is the other three in one kernel, with nothing stored between them.
@@ -41,6 +42,22 @@ def _exp(e: Emitter, x: Expr) -> Expr:
 def _leaky(job: Job, score: Expr, value: Expr) -> Expr:
     lanes = lanes_of(value)
     return tirx.Select(score > splat(0.0, lanes), value, value * splat(job.slope, lanes))
+
+
+class _RowSum:
+    """A sum in float64. Softmax's gradient is a difference from such a sum, so in float32 the
+    error would grow with a node's degree.
+    """
+
+    def __init__(self, e: Emitter, lanes: int) -> None:
+        self._vector = "" if lanes == 1 else f"x{lanes}"
+        self._total = e.register(splat(tirx.const(0, "float64"), lanes))
+
+    def add(self, value: Expr) -> None:
+        self._total.add(value.astype(f"float64{self._vector}"))
+
+    def get(self) -> Expr:
+        return self._total.get().astype(f"float32{self._vector}")
 
 
 @dataclass(frozen=True)
@@ -75,19 +92,19 @@ class Attention(_Edgewise):
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
         softmax = self.step in ("fused", "softmax")
-        with e.loop(job.first, job.last) as row:
+        with e.range(job.first, job.last) as row:
             edges = job.indptr[row], job.indptr[row + 1]
             for head, lanes in pieces(self.heads, isa.lanes):
                 out, score = job.out + head, self._scores(e, job, row, head, lanes)
                 top = e.register(splat(-math.inf, lanes))
-                with e.loop(*edges) as edge:
+                with e.range(*edges) as edge:
                     value = score(edge)
                     if self.step in ("fused", "leaky"):
                         value = e.let(_leaky(job, value, value))
                     out[edge * self.heads] = value
                     top.set(tirx.max(top.get(), value))
                 if softmax:
-                    with e.loop(*edges) as edge:
+                    with e.range(*edges) as edge:
                         out[edge * self.heads] = out.load(edge * self.heads, lanes) - top.get()
         if not softmax:
             return
@@ -95,14 +112,14 @@ class Attention(_Edgewise):
         start, stop = (job.indptr[row] * self.heads for row in (job.first, job.last))
         for at, lanes in e.spans(start, stop, isa.lanes):
             job.out[at] = _exp(e, job.out.load(at, lanes))
-        with e.loop(job.first, job.last) as row:
+        with e.range(job.first, job.last) as row:
             edges = job.indptr[row], job.indptr[row + 1]
             for head, lanes in pieces(self.heads, isa.lanes):
-                out, total = job.out + head, e.register(splat(0.0, lanes))
-                with e.loop(*edges) as edge:
+                out, total = job.out + head, _RowSum(e, lanes)
+                with e.range(*edges) as edge:
                     total.add(out.load(edge * self.heads, lanes))
                 inverse = e.let(splat(1.0, lanes) / total.get())
-                with e.loop(*edges) as edge:
+                with e.range(*edges) as edge:
                     out[edge * self.heads] = out.load(edge * self.heads, lanes) * inverse
 
 
@@ -122,17 +139,17 @@ class AttentionGrad(_Edgewise):
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
         softmax = self.step in ("fused", "softmax")
-        with e.loop(job.first, job.last) as row:
+        with e.range(job.first, job.last) as row:
             edges = job.indptr[row], job.indptr[row + 1]
             for head, lanes in pieces(self.heads, isa.lanes):
                 values, grad = job.values + head, job.grad + head
-                mean, total = e.register(splat(0.0, lanes)), e.register(splat(0.0, lanes))
+                mean, total = _RowSum(e, lanes), e.register(splat(0.0, lanes))
                 if softmax:
-                    with e.loop(*edges) as edge:
+                    with e.range(*edges) as edge:
                         at = edge * self.heads
                         mean.add(values.load(at, lanes) * grad.load(at, lanes))
                 score = self._scores(e, job, row, head, lanes)
-                with e.loop(*edges) as edge:
+                with e.range(*edges) as edge:
                     at = edge * self.heads
                     value = grad.load(at, lanes)
                     if softmax:
@@ -160,7 +177,7 @@ class EdgeProduct(Kernel):
     heads: int
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
-        with e.loop(job.indptr[job.first], job.indptr[job.last]) as edge:
+        with e.range(job.indptr[job.first], job.indptr[job.last]) as edge:
             b, out = job.b + job.b_rows[edge] * job.b_stride, job.out_rows[edge] * self.heads
             for head, lanes in pieces(self.heads, isa.lanes):
                 value = job.a.load(edge * self.heads + head, lanes) * b.load(head, lanes)

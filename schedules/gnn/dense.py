@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
+from tvmkern.core.emit import Expr, integer
 from tvmkern.core.isa import Isa
-from tvmkern.schedules.gnn.emit import Emitter, Expr, i64, pick, splat
+from tvmkern.schedules.gnn.emit import Emitter, pick, splat
 from tvmkern.schedules.gnn.kernel import Decisions, Job, Kernel
 
 
@@ -30,9 +31,9 @@ class AddRows(Kernel):
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
         for accumulate in (0, 1):
-            with e.when(job.accumulate.equal(accumulate)), e.loop(job.first, job.last) as row:
+            with e.when(job.accumulate.equal(accumulate)), e.range(job.first, job.last) as row:
                 x, out = job.x + row * job.x_stride, job.out + row * job.width
-                for at, lanes in e.spans(i64(0), job.width, isa.lanes):
+                for at, lanes in e.spans(integer(0), job.width, isa.lanes):
                     value = x.load(at, lanes) * splat(job.scale, lanes)
                     out[at] = value + out.load(at, lanes) if accumulate else value
 
@@ -46,10 +47,10 @@ class SumRows(Kernel):
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
         out = job.out + job.part * job.part_stride
-        with e.loop(job.first, job.last, 64) as start:
-            for at, lanes in e.spans(i64(0), job.width, isa.lanes):
+        with e.range(job.first, job.last, 64) as start:
+            for at, lanes in e.spans(integer(0), job.width, isa.lanes):
                 total = e.register(splat(0.0, lanes))
-                with e.loop(start, tirx.min(start + 64, job.last)) as row:
+                with e.range(start, tirx.min(start + 64, job.last)) as row:
                     total.add(job.x.load(row * job.width + at, lanes))
                 out[at] = out.load(at, lanes) + total.get()
 
@@ -70,20 +71,20 @@ class Move(Kernel):
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
         panels = tirx.truncdiv(job.columns + job.panel - 1, job.panel)
-        with e.loop(job.first, job.last) as batch, e.loop(0, panels) as panel:
+        with e.range(job.first, job.last) as batch, e.range(0, panels) as panel:
             x = job.x + (batch * job.x_batch + panel * job.panel * job.x_column)
             out = job.out + (batch * job.out_batch + panel * job.out_panel)
             width = e.let(tirx.min(job.panel, job.columns - panel * job.panel))
             transposed = e.let(tirx.all(job.x_column != 1, job.x_row.equal(1)))
-            rows = e.let(tirx.Select(transposed, job.rows & ~3, i64(0)))
-            with e.loop(0, rows, 4) as row:
+            rows = e.let(tirx.Select(transposed, job.rows & ~3, integer(0)))
+            with e.range(0, rows, 4) as row:
                 self._transpose(e, job, x + row, out + row * job.out_row, width)
-            with e.loop(rows, job.rows) as row:
+            with e.range(rows, job.rows) as row:
                 source, target = x + row * job.x_row, out + row * job.out_row
-                contiguous = e.let(tirx.Select(job.x_column.equal(1), width, i64(0)))
-                for at, lanes in e.spans(i64(0), contiguous, isa.lanes):
+                contiguous = e.let(tirx.Select(job.x_column.equal(1), width, integer(0)))
+                for at, lanes in e.spans(integer(0), contiguous, isa.lanes):
                     self._add(job, target, at, source.load(at, lanes), lanes)
-                with e.loop(contiguous, width) as at:
+                with e.range(contiguous, width) as at:
                     self._add(job, target, at, source[at * job.x_column], 1)
 
     @staticmethod
@@ -92,7 +93,7 @@ class Move(Kernel):
 
     def _transpose(self, e: Emitter, job: Job, x: Expr, out: Expr, width: Expr) -> None:
         """Four rows, from a source in which the rows are contiguous."""
-        for at, lanes in e.spans(i64(0), width, 4):
+        for at, lanes in e.spans(integer(0), width, 4):
             columns = [x.load((at + j) * job.x_column, 4) for j in range(lanes)]
             for i in range(4):
                 values = pick(columns, range(i, 4 * lanes, 4))

@@ -2,8 +2,9 @@
 
 from tvm import tirx
 
+from tvmkern.core.emit import Expr
 from tvmkern.core.isa import Isa
-from tvmkern.schedules.gnn.emit import Emitter, Expr
+from tvmkern.schedules.gnn.emit import Emitter
 from tvmkern.schedules.gnn.kernel import address_glue
 
 # A launch, as int64. Its threads advance the two counters.
@@ -33,9 +34,10 @@ define i32 @call_kernel(i64 %address, i64 %a, i64 %b, i64 %c, i64 %d, i64 %e, i6
 
 def lower(isa: Isa) -> tirx.PrimFunc:
     """`int32 work(launch)`. Positions in a launch or a task count int64 from the table's start."""
-    e, address = Emitter(), tirx.Var("launch", "int64")
-    launch = e.array(address, "int64")
-    table = e.array(launch[TABLE], "int64")
+    e = Emitter("work", "launch")
+    (address,) = e.params
+    launch = e.memory(address, "int64")
+    table = e.memory(launch[TABLE], "int64")
 
     def advance(counter: int, amount: int) -> Expr:
         step = tirx.const(amount, "int64")
@@ -43,18 +45,18 @@ def lower(isa: Isa) -> tirx.PrimFunc:
 
     scratch = e.let(advance(WORKERS, 1) * launch[SCRATCH_BYTES])
     task = e.register(advance(NEXT_TASK, TASK_SIZE))
-    with e.as_long_as(task, launch[END_TASK]):
+    with e.loop_while(task.live < launch[END_TASK]):
         fields = (table[task.get() + i] for i in range(TASK_SIZE))
         first_job, end_job, part, parts, blocks, size = fields
         block = e.register(part)
-        with e.as_long_as(block, blocks):
+        with e.loop_while(block.live < blocks):
             at = e.register(first_job)
-            with e.as_long_as(at, end_job):
+            with e.loop_while(at.live < end_job):
                 job = table + at.get()
                 first = e.register(block.get() * size)
                 last = e.register(tirx.min(first.get() + size, -job[2]))
                 with e.when(job[2] > 0):
-                    cuts = e.array(job[2], "int32") + block.get()
+                    cuts = e.memory(job[2], "int32") + block.get()
                     first.set(cuts[0])
                     last.set(cuts[1])
                 with e.when(first.get() < last.get()):
@@ -65,4 +67,4 @@ def lower(isa: Isa) -> tirx.PrimFunc:
                 at.add(job[0])
             block.add(parts)
         task.set(advance(NEXT_TASK, TASK_SIZE))
-    return e.function("work", [address], isa.target, _GLUE + address_glue("work", 1))
+    return e.linked(isa, _GLUE + address_glue("work", 1))

@@ -1,26 +1,21 @@
-"""A small builder of vectorized TIR.
+"""Vectors for `core.emit`.
 
 Loops over ragged rows with gathered operands are beyond TVM's schedule primitives, whose
 `vectorize` quietly falls back to scalars there. These kernels state their vectors outright.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import tvm
 from tvm import tirx
 
-from tvmkern.core.build import pointer
+from tvmkern.core.build import on_stack, pointer
+from tvmkern.core.emit import Expr, Function, integer, quotient
+from tvmkern.core.isa import Isa
 
-Expr = Any
 LINE = 16  # float32 values in a cache line
-
-
-def i64(value: Expr) -> Expr:
-    """A number or an integer expression as int64, the type of every index."""
-    return tirx.const(value, "int64") if isinstance(value, int) else value.astype("int64")
 
 
 def lanes_of(value: Expr) -> int:
@@ -56,11 +51,11 @@ class Array:
     offset: Expr = 0
 
     def __add__(self, offset: Expr) -> "Array":
-        return replace(self, offset=self.emitter.let(i64(self.offset + offset)))
+        return replace(self, offset=self.emitter.let(integer(self.offset + offset)))
 
     def _index(self, at: Expr, lanes: int) -> list[Expr]:
-        at = i64(self.offset + at)
-        return [at if lanes == 1 else tirx.Ramp(at, i64(1), lanes)]
+        at = integer(self.offset + at)
+        return [at if lanes == 1 else tirx.Ramp(at, integer(1), lanes)]
 
     def load(self, at: Expr, lanes: int = 1) -> Expr:
         """Read now: later stores do not change the value."""
@@ -69,11 +64,11 @@ class Array:
     def __getitem__(self, at: Expr) -> Expr:
         """One value; an integer is widened to int64."""
         value = self.load(at)
-        return value if "float" in str(self.buffer.dtype) else i64(value)
+        return value if "float" in str(self.buffer.dtype) else integer(value)
 
     def __setitem__(self, at: Expr, value: Expr) -> None:
         if "int" in str(self.buffer.dtype) and (isinstance(value, int) or lanes_of(value) == 1):
-            value = i64(value).astype(str(self.buffer.dtype))
+            value = integer(value).astype(str(self.buffer.dtype))
         self.emitter.add(tirx.BufferStore(self.buffer, value, self._index(at, lanes_of(value))))
 
     def prefetch(self, at: Expr, count: int) -> None:
@@ -91,12 +86,17 @@ class Register:
     """A variable that changes; LLVM keeps it in a register."""
 
     def __init__(self, emitter: "Emitter", value: Expr) -> None:
-        self._emitter, self._buffer = emitter, emitter.allocate(1, str(value.ty.dtype))
+        self._emitter, self._buffer = emitter, emitter.stack(1, str(value.ty.dtype)).buffer
         self.set(value)
+
+    @property
+    def live(self) -> Expr:
+        """The value at the time of use, as a loop's condition needs."""
+        return tirx.BufferLoad(self._buffer, [0])
 
     def get(self) -> Expr:
         """The present value."""
-        return self._emitter.let(tirx.BufferLoad(self._buffer, [0]))
+        return self._emitter.let(self.live)
 
     def set(self, value: Expr) -> None:
         """Replace the value."""
@@ -107,59 +107,29 @@ class Register:
         self.set(self.get() + value)
 
 
-class Emitter:
-    """Collects the statements of one function."""
+class Emitter(Function):
+    """A function under construction, with vectors and the loops that tile them."""
 
-    def __init__(self) -> None:
-        self._blocks: list[list[Any]] = [[]]
-
-    def add(self, statement: Any) -> None:
-        """Append a statement."""
-        self._blocks[-1].append(statement)
-
-    def let(self, value: Expr) -> Expr:
-        """Evaluate `value` here, once."""
-        if isinstance(value, tirx.IntImm | tirx.Var):
-            return value
-        variable = tirx.Var("v", value.ty)
-        self.add(tirx.Bind(variable, value))
-        return variable
-
-    def allocate(self, count: int, dtype: str) -> Any:
-        """A buffer on the stack."""
+    def stack(self, count: int, dtype: str) -> Array:
+        """An uninitialised array on the stack."""
         buffer = tirx.decl_buffer((count,), dtype, "local", scope="local")
-        self.add(tirx.AllocBuffer(buffer, annotations={"disable_lower_builtin": tirx.const(1)}))
-        return buffer
+        self.add(on_stack(tirx.AllocBuffer(buffer)))
+        return Array(self, buffer)
 
-    def local(self, count: int, dtype: str) -> Array:
-        """An array on the stack."""
-        return Array(self, self.allocate(count, dtype))
+    def memory(self, address: Expr, dtype: str) -> Array:
+        """The memory at an int64 `address`."""
+        buffer = tirx.decl_buffer((integer(1 << 40),), dtype, "memory", data_alignment=1)
+        self.add(tirx.DeclBuffer(buffer, data=tirx.reinterpret(pointer("p", dtype).ty, address)))
+        return Array(self, buffer)
 
     def register(self, value: Expr) -> Register:
         """A variable that starts as `value`."""
         return Register(self, value)
 
-    def array(self, address: Expr, dtype: str) -> Array:
-        """The memory at an int64 `address`."""
-        data = pointer("data", dtype)
-        self.add(tirx.Bind(data, tirx.reinterpret(data.ty, address)))
-        buffer = tirx.decl_buffer((i64(1 << 40),), dtype, "array", data_alignment=1)
-        self.add(tirx.DeclBuffer(buffer, data=data))
-        return Array(self, buffer)
-
     @contextlib.contextmanager
-    def _nested(self, wrap: Callable[[Any], Any]) -> Iterator[None]:
-        self._blocks.append([])
-        yield
-        body = _sequence(self._blocks.pop())
-        self.add(wrap(body))
-
-    @contextlib.contextmanager
-    def loop(self, start: Expr, stop: Expr, step: int = 1) -> Iterator[Expr]:
+    def range(self, start: Expr, stop: Expr, step: int = 1) -> Iterator[Expr]:
         """`for i in range(start, stop, step)`."""
-        start, index = i64(start), tirx.Var("i", "int64")
-        count = tirx.truncdiv(i64(stop) - start + (step - 1), i64(step))
-        with self._nested(lambda body: tirx.For(index, i64(0), count, tirx.ForKind.SERIAL, body)):
+        with self.loop(quotient(stop - start + (step - 1), step)) as index:
             yield self.let(start + index * step)
 
     def tiles(self, size: int, tile: int) -> Iterator[tuple[Expr, int]]:
@@ -168,7 +138,7 @@ class Emitter:
         if whole == tile:
             yield 0, tile
         elif whole:
-            with self.loop(0, whole, tile) as start:
+            with self.range(0, whole, tile) as start:
                 yield start, tile
         if whole < size:
             yield whole, size - whole
@@ -176,28 +146,12 @@ class Emitter:
     def spans(self, start: Expr, stop: Expr, lanes: int) -> Iterator[tuple[Expr, int]]:
         """Yield (index, lanes) inside a loop of vectors, then inside a loop of the last scalars."""
         middle = self.let(stop - ((stop - start) & (lanes - 1)))
-        with self.loop(start, middle, lanes) as index:
+        with self.range(start, middle, lanes) as index:
             yield index, lanes
-        with self.loop(middle, stop) as index:
+        with self.range(middle, stop) as index:
             yield index, 1
 
-    def when(self, condition: Expr) -> contextlib.AbstractContextManager[None]:
-        """`if condition`."""
-        return self._nested(lambda body: tirx.IfThenElse(condition, body, None))
-
-    def as_long_as(self, register: Register, stop: Expr) -> contextlib.AbstractContextManager[None]:
-        """`while register < stop`."""
-        condition = tirx.BufferLoad(register._buffer, [0]) < stop
-        return self._nested(lambda body: tirx.While(condition, body))
-
-    def function(self, name: str, params: Sequence[Expr], target: Any, glue: str) -> tirx.PrimFunc:
-        """The statements as `int32 name(params)`, linked with the LLVM IR in `glue`."""
-        body = tirx.AttrStmt(0, "pragma_import_llvm", glue, _sequence(self._blocks[0]))
-        function = tirx.PrimFunc(list(params), body, tvm.ir.PrimType("int32"))
-        return function.with_attr({"global_symbol": name, "target": target})
-
-
-def _sequence(statements: list[Any]) -> Any:
-    if len(statements) > 1:
-        return tirx.SeqStmt(statements)
-    return statements[0] if statements else tirx.Evaluate(0)
+    def linked(self, isa: Isa, glue: str) -> tirx.PrimFunc:
+        """The plain function, to be linked with the LLVM IR in `glue`."""
+        function = self.finish(isa)
+        return function.with_body(tirx.AttrStmt(0, "pragma_import_llvm", glue, function.body))

@@ -1,15 +1,21 @@
 """Grouped GEMM over gathered rows, and the product that gives its weights' gradient."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tvm import tirx
 
+from tvmkern.core.emit import Expr, integer, quotient
 from tvmkern.core.isa import Isa
-from tvmkern.schedules.gnn.emit import LINE, Array, Emitter, Expr, i64, pick, pieces, splat
+from tvmkern.schedules.gnn.emit import LINE, Array, Emitter, pick, pieces, splat
 from tvmkern.schedules.gnn.kernel import Decisions, Job, Kernel
 
-# Beyond this many values the hardware's own prefetcher has found the row.
-_PREFETCHED = 8 * LINE
+# Beyond this many values the hardware's own prefetcher has found a row that is read in order.
+_PREFETCHED = 16 * LINE
+_BURST = 4 * LINE  # more prefetches at once than this wait for each other, and stall the tile
+
+_Cut = tuple[Expr, int]  # a start and a size
 
 
 def _vectors(n: int, isa: Isa) -> int:
@@ -19,6 +25,22 @@ def _vectors(n: int, isa: Isa) -> int:
 def _rows_that_fit(vectors: int, isa: Isa) -> int:
     # Beside the accumulators: a row of vectors, a broadcast, and without FMA a product.
     return (isa.registers - vectors - (1 if isa.fma else 2)) // vectors
+
+
+def _best_tile(choices: dict[str, tuple[int, ...]], height: int, n: int, isa: Isa) -> Decisions:
+    """The rows and vectors that cover `height` by `n` in the fewest cycles.
+
+    A step of a tile takes its multiply-adds or its loads at two a cycle, or the 4 cycles of one
+    multiply-add. With 16 registers that leads to 6 x 2 (+ 2 + 1 = 15) or 4 x 3 (+ 3 + 1 = 16).
+    """
+
+    def cycles(tile: tuple[int, int]) -> float:
+        rows, vectors = pieces(height, tile[0]), pieces(_vectors(n, isa), tile[1])
+        return sum(max(r * v, r + v, 8) + (r + v) / 8 for _, r in rows for _, v in vectors)
+
+    tiles = itertools.product(choices["rows"], choices["vectors"])
+    rows, vectors = min(((r, v) for r, v in tiles if r <= _rows_that_fit(v, isa)), key=cycles)
+    return {"rows": rows, "vectors": vectors}
 
 
 @dataclass(frozen=True)
@@ -42,9 +64,7 @@ class Gemm(Kernel):
         return {"rows": (4, 5, 6, 8), "vectors": vectors, "unroll": (1, 2, 4), "prefetch": (0, 1)}
 
     def default(self, isa: Isa) -> dict[str, int]:
-        # 6 rows * 2 vectors + 2 + 1 = 15 of 16 registers; 6 * 4 + 4 + 1 = 29 of 32.
-        vectors = min(isa.registers // 8, _vectors(self.n, isa))
-        return {"rows": 8 if vectors == 1 else 6, "vectors": vectors, "unroll": 4, "prefetch": 1}
+        return {**_best_tile(self.choices(isa), 120, self.n, isa), "unroll": 4, "prefetch": 1}
 
     def panel(self, isa: Isa, decisions: Decisions) -> int:
         """The width of a panel of `b`."""
@@ -52,20 +72,19 @@ class Gemm(Kernel):
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
         rows = min(decisions["rows"], _rows_that_fit(decisions["vectors"], isa))
-        panel = self.panel(isa, decisions)
-        with e.loop(job.first, job.last, rows) as m:
+        panel, lines = self.panel(isa, decisions), -(-min(self.k, _PREFETCHED) // LINE)
+        share = -(-lines // -(-self.n // panel))
+        with e.range(job.first, job.last, rows) as m:
             # The last tile repeats its last row: all of c is read before any is written.
             at = [e.let(tirx.min(m + r, job.last - 1)) for r in range(rows)]
             a = [job.a + job.a_rows[i] * job.a_stride for i in at]
             c = [job.c + job.c_rows[i] * job.c_stride for i in at]
-            if decisions["prefetch"]:
-                for r in range(rows):
-                    ahead = job.a_rows[tirx.min(m + rows + r, job.last - 1)]
-                    job.a.prefetch(ahead * job.a_stride, min(self.k, _PREFETCHED))
             for column, width in e.tiles(self.n, panel):
-                if decisions["prefetch"]:
-                    for row in c:
-                        row.prefetch(column, width)
+                if decisions["prefetch"]:  # each panel asks for its share of the next tile
+                    with e.range(m + rows, tirx.min(m + 2 * rows, job.last)) as ahead:
+                        start = tirx.min(quotient(column, panel) * share, lines - share) * LINE
+                        job.a.prefetch(job.a_rows[ahead] * job.a_stride + start, share * LINE)
+                        job.c.prefetch(job.c_rows[ahead] * job.c_stride + column, width)
                 b = job.b + column * self.k
                 self._tile(e, job, a, b, [row + column for row in c], width, isa, decisions)
 
@@ -123,30 +142,56 @@ class Outer(Kernel):
         return {"rows": rows, "vectors": vectors, "block": (16, 32, 64, 128), "prefetch": (0, 1)}
 
     def default(self, isa: Isa) -> dict[str, int]:
-        vectors = min(4 if self.k <= 2 else isa.registers // 8, _vectors(self.n, isa))
-        rows = min(8 if vectors == 1 else 6, self.k)
-        return {"rows": rows, "vectors": vectors, "block": 32, "prefetch": 1}
+        return {**_best_tile(self.choices(isa), self.k, self.n, isa), "block": 32, "prefetch": 1}
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
         rows = min(decisions["rows"], _rows_that_fit(decisions["vectors"], isa))
         panel, block = decisions["vectors"] * isa.lanes, decisions["block"]
-        share = -(-block // (-(-self.k // rows) * -(-self.n // panel)))
-        out, offsets = job.out + job.part * job.part_stride, e.local(2 * block, "int64")
-        with e.loop(job.first, job.last, block) as start:
-            count = e.let(tirx.min(job.last - start, i64(block)))
-            with e.loop(0, count) as m:
+        tiles = -(-self.k // rows) * -(-self.n // panel)
+        out, offsets = job.out + job.part * job.part_stride, e.stack(2 * block, "int64")
+        with e.range(job.first, job.last, block) as start:
+            count = e.let(tirx.min(job.last - start, integer(block)))
+            with e.range(0, count) as m:
                 offsets[2 * m] = job.a_rows[start + m] * job.a_stride
                 offsets[2 * m + 1] = job.b_rows[start + m] * job.b_stride
-            ahead, end = e.register(start + block), e.let(tirx.min(start + 2 * block, job.last))
-            for column, width in e.tiles(self.n, panel):
-                for row, height in e.tiles(self.k, rows):
-                    if decisions["prefetch"]:  # each tile asks for its share of the next block
-                        with e.loop(ahead.get(), tirx.min(ahead.get() + share, end)) as m:
-                            job.a.prefetch(job.a_rows[m] * job.a_stride, min(self.k, 32 * LINE))
-                            job.b.prefetch(job.b_rows[m] * job.b_stride, min(self.n, 32 * LINE))
-                        ahead.add(i64(share))
-                    tile = (job.a + row, job.b + column, out + (row * self.n + column))
-                    self._tile(e, *tile, offsets, count, height, pieces(width, isa.lanes))
+            turn = e.register(integer(0))
+            for (row, height), (column, width) in self._tiles(e, rows, panel):
+                if decisions["prefetch"]:
+                    following = (start + block, tirx.min(job.last - start - block, integer(block)))
+                    for matrix, index, stride, size in (
+                        (job.a, job.a_rows, job.a_stride, self.k),
+                        (job.b, job.b_rows, job.b_stride, self.n),
+                    ):
+                        share = -(-block * -(-size // _BURST) // tiles)
+                        first = turn.get() * share
+                        self._prefetch(e, matrix, index, stride, size, following, first, share)
+                    turn.add(integer(1))
+                tile = (job.a + row, job.b + column, out + (row * self.n + column))
+                self._tile(e, *tile, offsets, count, height, pieces(width, isa.lanes))
+
+    def _tiles(self, e: Emitter, rows: int, panel: int) -> Iterator[tuple[_Cut, _Cut]]:
+        """The wider operand goes by once, while the narrower one stays in L1."""
+        if self.k > self.n:
+            return ((i, j) for i in e.tiles(self.k, rows) for j in e.tiles(self.n, panel))
+        return ((i, j) for j in e.tiles(self.n, panel) for i in e.tiles(self.k, rows))
+
+    @staticmethod
+    def _prefetch(
+        e: Emitter,
+        matrix: Array,
+        rows: Array,
+        stride: Expr,
+        size: int,
+        block: tuple[Expr, Expr],
+        first: Expr,
+        count: int,
+    ) -> None:
+        """Ask for `count` of the bursts that make up a block, given as (first row, rows)."""
+        bursts = -(-size // _BURST)
+        with e.range(first, tirx.min(first + count, block[1] * bursts)) as burst:
+            m = e.let(quotient(burst, bursts))
+            at = rows[block[0] + m] * stride + (burst - m * bursts) * _BURST
+            matrix.prefetch(at, min(size, _BURST))
 
     def _tile(
         self,
@@ -160,7 +205,7 @@ class Outer(Kernel):
         parts: list[tuple[int, int]],
     ) -> None:
         sums = [[e.register(splat(0.0, lanes)) for _, lanes in parts] for _ in range(height)]
-        with e.loop(0, count) as m:
+        with e.range(0, count) as m:
             a_row, b_row = a + offsets[2 * m], b + offsets[2 * m + 1]
             values = [b_row.load(at, lanes) for at, lanes in parts]
             for row, row_sums in enumerate(sums):

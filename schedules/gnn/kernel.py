@@ -17,8 +17,9 @@ from tvm import tirx
 from tvm.tirx.build import codegen_build
 
 from tvmkern.core.build import COMPILER_LOCK, packed_function
+from tvmkern.core.emit import integer
 from tvmkern.core.isa import Isa
-from tvmkern.schedules.gnn.emit import Emitter, i64
+from tvmkern.schedules.gnn.emit import Emitter
 
 Decisions = Mapping[str, int]
 Job = SimpleNamespace  # the operands by name, with `first`, `last` and `part`
@@ -64,10 +65,9 @@ def address_glue(name: str, parameters: int) -> str:
 
 def lower(kernel: Kernel, isa: Isa, decisions: Decisions) -> tirx.PrimFunc:
     """The kernel as a plain function."""
-    names = ("operands", "slots", "first", "last", "part", "scratch")
-    params = [tirx.Var(name, "int64") for name in names]
-    e = Emitter()
-    record, slots = e.array(params[0], "int64"), e.array(params[1], "int64")
+    e = Emitter(kernel.name, "operands", "slots", "first", "last", "part", "scratch")
+    params = e.params
+    record, slots = e.memory(params[0], "int64"), e.memory(params[1], "int64")
     job = Job(first=params[2], last=params[3], part=params[4])
     for index, operand in enumerate(kernel.operands.split(",")):
         (kind, name), value = operand.split(), record[index]
@@ -75,12 +75,12 @@ def lower(kernel: Kernel, isa: Isa, decisions: Decisions) -> tirx.PrimFunc:
             value = e.let(tirx.reinterpret("float32", value.astype("int32")))
         elif kind != "int":
             # With a bare Python number, TVM 0.27's `&` would cut the mask to 32 bits.
-            slot, offset = e.let(value >> SLOT_SHIFT), value & i64((1 << SLOT_SHIFT) - 1)
+            slot, offset = e.let(value >> SLOT_SHIFT), value & integer((1 << SLOT_SHIFT) - 1)
             own = slot.equal(SCRATCH_SLOT).astype("int64") * params[5]
-            value = e.array(slots[slot] + own + offset, _ELEMENTS[kind])
+            value = e.memory(slots[slot] + own + offset, _ELEMENTS[kind])
         setattr(job, name, value)
     kernel.emit(e, job, isa, decisions)
-    return e.function(kernel.name, params, isa.target, address_glue(kernel.name, len(params)))
+    return e.linked(isa, address_glue(kernel.name, len(params)))
 
 
 def build(function: tirx.PrimFunc, isa: Isa) -> tvm.runtime.Module:

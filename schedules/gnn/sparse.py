@@ -7,8 +7,9 @@ over edges must be readable for `LOOKAHEAD` entries past their end.
 from dataclasses import dataclass
 from typing import Literal
 
+from tvmkern.core.emit import Expr
 from tvmkern.core.isa import Isa
-from tvmkern.schedules.gnn.emit import LINE, Emitter, Expr, lanes_of, pick, pieces, splat
+from tvmkern.schedules.gnn.emit import LINE, Emitter, lanes_of, pick, pieces, splat
 from tvmkern.schedules.gnn.kernel import Decisions, Job, Kernel
 
 LOOKAHEAD = 64
@@ -65,7 +66,7 @@ class Spmm(_Sparse):
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
         vectors = min(decisions["sums"], -(-self.width // isa.lanes))
         together = min(self.heads, decisions["sums"] // vectors)
-        with e.loop(job.first, job.last) as row:
+        with e.range(job.first, job.last) as row:
             edges = job.indptr[row], job.indptr[row + 1]
             out = job.out + job.out_rows[row] * job.out_stride
             for column, width in e.tiles(self.width, vectors * isa.lanes):
@@ -88,7 +89,7 @@ class Spmm(_Sparse):
         """Walk one row's edges for `count` heads and the columns in `parts`."""
         slices = 1 if self.mode == "merge" else count
         sums = [[e.register(splat(0.0, lanes)) for _, lanes in parts] for _ in range(slices)]
-        with e.loop(*edges) as edge:
+        with e.range(*edges) as edge:
             x, w = job.x + job.far[edge] * job.x_stride, job.w + job.w_rows[edge] * job.w_stride
             if distance := decisions["prefetch"]:
                 ahead = job.x + job.far[edge + distance] * job.x_stride
@@ -153,9 +154,9 @@ class Sddmm(_Sparse):
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
         lanes = min(isa.lanes, 1 << (self.width - 1).bit_length())
-        with e.loop(job.first, job.last) as row:
+        with e.range(job.first, job.last) as row:
             g = job.g + job.g_rows[row] * job.g_stride
-            with e.loop(job.indptr[row], job.indptr[row + 1]) as edge:
+            with e.range(job.indptr[row], job.indptr[row + 1]) as edge:
                 x = job.x + job.far[edge] * job.x_stride
                 if decisions["prefetch"]:
                     self._prefetch(job, edge, decisions["prefetch"])

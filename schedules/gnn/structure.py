@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
+from tvmkern.core.emit import Expr, integer
 from tvmkern.core.isa import Isa
-from tvmkern.schedules.gnn.emit import Emitter, Expr, i64, splat
+from tvmkern.schedules.gnn.emit import Emitter, splat
 from tvmkern.schedules.gnn.kernel import Decisions, Job, Kernel
 
 
@@ -17,8 +18,8 @@ class Differ(Kernel):
     operands = "i64* new, i32* old, i32* changed"
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
-        bits = e.register(i64(0))
-        with e.loop(job.first, job.last) as at:  # LLVM vectorizes this reduction itself
+        bits = e.register(integer(0))
+        with e.range(job.first, job.last) as at:  # LLVM vectorizes this reduction itself
             bits.set(bits.get() | (job.new[at] ^ job.old[at]))
         with e.when(bits.get() != 0):
             job.changed[0] = 1
@@ -38,21 +39,21 @@ class Rank(Kernel):
     )
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
-        with e.loop(0, job.nodes) as node:
+        with e.range(0, job.nodes) as node:
             job.rank[node] = 0
-        with e.loop(0, job.edges) as edge:
+        with e.range(0, job.edges) as edge:
             job.rank[job.near[edge]] = job.rank[job.near[edge]] + 1
-        row, total = e.register(i64(0)), e.register(i64(0))
+        row, total = e.register(integer(0)), e.register(integer(0))
         blocks = e.let(tirx.truncdiv(job.nodes + job.block - 1, job.block))
-        with e.loop(0, blocks) as block:
+        with e.range(0, blocks) as block:
             job.cuts[block] = row.get()
-            with e.loop(block * job.block, tirx.min((block + 1) * job.block, job.nodes)) as node:
+            with e.range(block * job.block, tirx.min((block + 1) * job.block, job.nodes)) as node:
                 # No branch: an empty node's row is overwritten by the next node's.
                 degree = job.rank[node]
                 job.rank[node] = row.get()
                 job.ids[row.get()] = node
                 job.indptr[row.get()] = total.get()
-                row.add(i64(degree > 0))
+                row.add(integer(degree > 0))
                 total.add(degree)
         job.cuts[blocks] = row.get()
         job.indptr[row.get()] = total.get()
@@ -73,9 +74,9 @@ class Sort(Kernel):
     )
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
-        with e.loop(0, job.rows[0]) as row:
+        with e.range(0, job.rows[0]) as row:
             job.cursor[row] = job.indptr[row]
-        with e.loop(0, job.edges) as edge:
+        with e.range(0, job.edges) as edge:
             row = job.rank[job.near[edge]]
             at = job.cursor[row]
             job.cursor[row] = at + 1
@@ -91,7 +92,7 @@ class Take(Kernel):
     operands = "i32* x, i32* index, int count, i32* out"
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
-        with e.loop(0, job.count) as at:
+        with e.range(0, job.count) as at:
             job.out[at] = job.x[job.index[at]]
 
 
@@ -103,10 +104,10 @@ class Share(Kernel):
     operands = "i32* indptr, i32* rows, f32* out"
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
-        with e.loop(0, job.rows[0]) as row:
+        with e.range(0, job.rows[0]) as row:
             start, stop = job.indptr[row], job.indptr[row + 1]
             share = e.let(splat(1.0, 1) / (stop - start).astype("float32"))
-            with e.loop(start, stop) as edge:
+            with e.range(start, stop) as edge:
                 job.out[edge] = share
 
 
@@ -114,7 +115,7 @@ _NORMALIZED = "i32* src, i32* dst, int edges, int nodes, f32* w, f32* scale"
 
 
 def _clear(e: Emitter, values: Expr, count: Expr) -> None:
-    with e.loop(0, count) as at:
+    with e.range(0, count) as at:
         values[at] = splat(0.0, 1)
 
 
@@ -130,13 +131,13 @@ class Normalize(Kernel):
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
         _clear(e, job.scale, job.nodes)
-        with e.loop(0, job.edges) as edge:
+        with e.range(0, job.edges) as edge:
             job.scale[job.dst[edge]] = job.scale[job.dst[edge]] + job.w[edge]
-        for node, lanes in e.spans(i64(0), job.nodes, isa.lanes):
+        for node, lanes in e.spans(integer(0), job.nodes, isa.lanes):
             degree, zero = job.scale.load(node, lanes), splat(0.0, lanes)
             inverse = splat(1.0, lanes) / tirx.sqrt(degree)
             job.scale[node] = tirx.Select(degree.equal(zero), zero, inverse)
-        with e.loop(0, job.edges) as edge:
+        with e.range(0, job.edges) as edge:
             job.out[edge] = job.scale[job.src[edge]] * job.w[edge] * job.scale[job.dst[edge]]
 
 
@@ -149,11 +150,11 @@ class NormalizeGrad(Kernel):
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
         _clear(e, job.sums, job.nodes)
-        with e.loop(0, job.edges) as edge:
+        with e.range(0, job.edges) as edge:
             ends, product = (job.src[edge], job.dst[edge]), e.let(job.grad[edge] * job.w[edge])
             for near, far in (ends, ends[::-1]):
                 job.sums[near] = job.sums[near] + product * job.scale[far]
-        with e.loop(0, job.edges) as edge:
+        with e.range(0, job.edges) as edge:
             scale = job.scale[job.dst[edge]]
             through_degree = splat(-0.5, 1) * scale * scale * scale * job.sums[job.dst[edge]]
             job.out[edge] = job.grad[edge] * job.scale[job.src[edge]] * scale + through_degree

@@ -10,5 +10,6 @@ except ModuleNotFoundError as error:
     ) from error
 
 from tvmkern.gnn.compiler import CompiledModule, compile
+from tvmkern.gnn.tuning import tune
 
-__all__ = ["CompiledModule", "compile"]
+__all__ = ["CompiledModule", "compile", "tune"]

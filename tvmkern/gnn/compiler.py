@@ -36,6 +36,10 @@ class CompiledModule(torch.nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What the model returns for these arguments."""
+        run = torch.compiler.disable(self._run) if torch.compiler.is_compiling() else self._run
+        return run(args, kwargs)
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         model = self._session.model
         with redirect({model: self._session.unit(model)}):
             return model(*args, **kwargs)

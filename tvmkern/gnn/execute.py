@@ -73,7 +73,7 @@ class Executor:
                 self._start[ref] = op.tensor
         steps = list(self._steps())
         last = {ref: i for i, step in enumerate(steps) for ref in (*step.writes, *step.reads)}
-        for ref in ir.refs_in(program.result):
+        for ref in ir.collect(program.result):
             last.pop(ref, None)
         done: list[list[ir.Ref]] = [[] for _ in steps]
         for ref, i in last.items():

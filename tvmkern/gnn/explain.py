@@ -8,6 +8,7 @@ from torch_geometric import nn as pyg
 from tvmkern.gnn import modules, passes
 from tvmkern.gnn.execute import Executor
 from tvmkern.gnn.unit import Session, Unit, parts
+from tvmkern.schedules.gnn.kernel import Kernel
 
 
 def _units(session: Session, unit: Unit) -> Iterator[Unit]:
@@ -71,4 +72,16 @@ def explain(session: Session) -> str:
                 listings += ["", f"== {label} {when} the passes", str(executor.program)]
         elif not isinstance(unit.module, pyg.MessagePassing):
             lines.append(f"{label} runs in Python, layer by layer: {version.refusal}")
+    tuned = [kernel for kernel in kernels_of(session) if library.decisions(kernel)]
+    listings += ["", "== Schedules"] if tuned else []
+    for kernel in sorted(tuned, key=lambda kernel: kernel.name):
+        decisions = ", ".join(f"{k}={v}" for k, v in library.decisions(kernel).items())
+        source = library.sources.get(kernel, "default rule")
+        listings.append(f"{kernel.name}: {decisions} ({source})")
     return "\n".join(lines + listings)
+
+
+def kernels_of(session: Session) -> set[Kernel]:
+    """The kernels that the latest call's programs can need."""
+    executors = (unit.latest.executor for unit in _active(session) if unit.latest)
+    return {kernel for executor in executors if executor for kernel in executor.kernels()}

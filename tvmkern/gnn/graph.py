@@ -17,13 +17,12 @@ from tvmkern.schedules.gnn.structure import Rank, Share, Sort, Take
 
 _LIMIT = 2**31 - 1 - LOOKAHEAD
 _LOCK = threading.RLock()
+_alive: "weakref.WeakValueDictionary[tuple, Indices]" = weakref.WeakValueDictionary()
 _RANK, _SORT, _TAKE, _SHARE = Rank(), Sort(), Take(), Share()
 
 
 class Indices:
     """A private int32 copy of an index tensor, which no one can edit under a kernel."""
-
-    _alive: "weakref.WeakValueDictionary[tuple, Indices]" = weakref.WeakValueDictionary()
 
     def __init__(self, values: np.ndarray) -> None:
         # An index that does not fit lies outside any graph, and `Graph` refuses it by its bounds.
@@ -40,11 +39,11 @@ class Indices:
         values = tensor.numpy()
         key = (values.shape, values[..., :: 1 + values.shape[-1] // 16].tobytes())
         with _LOCK:
-            found = cls._alive.get(key)
+            found = _alive.get(key)
             if found is None or not np.array_equal(found.values, values):
                 found = cls(values)
                 if max(found.highest) <= _LIMIT and min(found.lowest) >= 0:
-                    cls._alive[key] = found
+                    _alive[key] = found
             return found
 
     @functools.cached_property
@@ -158,13 +157,13 @@ def build(graphs: Iterable[Graph], library: Library) -> None:
         fresh = [(g, *_plan(g, worklist)) for g in dict.fromkeys(graphs) if g._arrays is None]
         if fresh:
             worklist.finish(library).run()
-        for graph, arrays, sides, graph.dst_position in fresh:
+        for graph, arrays, sides, position in fresh:
             rows = (int(arrays[index]) for _, index, _ in sides)
             graph.by_src, graph.by_dst = (
                 Side(nodes, count, *addresses)
                 for (nodes, _, addresses), count in zip(sides, rows, strict=True)
             )
-            graph._arrays = arrays
+            graph.dst_position, graph._arrays = position, arrays
 
 
 def _plan(graph: Graph, worklist: Worklist) -> tuple[np.ndarray, list[tuple], int]:

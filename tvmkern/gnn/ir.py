@@ -39,15 +39,11 @@ def substitute(template: Any, convert: Callable[[Any], Any], kind: Any = Ref) ->
     return template
 
 
-def refs_in(template: Any) -> list[Ref]:
-    """The values that `template` names, in order."""
-    found: list[Ref] = []
-    substitute(template, lambda ref: found.append(ref) or ref)  # type: ignore[func-returns-value]
+def collect(template: Any, kind: Any = Ref) -> list[Any]:
+    """The instances of `kind` in `template`, in order: by default, the values that it names."""
+    found: list[Any] = []
+    substitute(template, found.append, kind)
     return found
-
-
-def _hidden(**options: Any) -> Any:
-    return field(repr=False, **options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +53,7 @@ class Op:
     @functools.cached_property
     def operands(self) -> list[Ref]:
         """The values that it reads."""
-        return refs_in([getattr(self, f.name) for f in dataclasses.fields(self)])
+        return collect([getattr(self, f.name) for f in dataclasses.fields(self)])
 
     def __str__(self) -> str:
         shown = [f for f in dataclasses.fields(self) if f.repr and f.name != "label"]
@@ -79,7 +75,7 @@ class Input(Op):
 class Constant(Op):
     """A tensor that the model holds, such as a parameter. Its values are read at each call."""
 
-    tensor: Any = _hidden()
+    tensor: Any = field(repr=False)
     label: str
 
 
@@ -270,7 +266,7 @@ class Program:
     def uses(self) -> Counter[Ref]:
         """How often each value is read."""
         counts = Counter(ref for op in self.ops.values() for ref in op.operands)
-        counts.update(refs_in(self.result))
+        counts.update(collect(self.result))
         return counts
 
     def rewrite(self, changes: dict[Ref, Op | None]) -> "Program":
@@ -310,7 +306,7 @@ class Program:
                 reads = self.leaves(reader) if isinstance(reader, Sum) else reader.operands
                 assert ready.issuperset(reads), f"{member!r} reads a value that is not ready"
             ready.update(members)
-        assert ready.issuperset(refs_in(self.result)), "the result is not ready"
+        assert ready.issuperset(collect(self.result)), "the result is not ready"
 
     def __str__(self) -> str:
         lines = [f"{ref!r} = {op}" for ref, op in self.ops.items()]

@@ -1,4 +1,4 @@
-"""PyG's layers in terms of the IR. Each function follows the `forward` of the layer it stands for."""
+"""PyG's layers in terms of the IR. Each function follows the `forward` of its layer."""
 
 import inspect
 import operator
@@ -14,9 +14,13 @@ from tvmkern.gnn.resolve import check_indices
 from tvmkern.gnn.stage import check_float
 
 # The attributes that are read here. A change to one of them traces the model again.
-OPTIONS = frozenset(
-    ["training", "flow", "node_dim", "_explain", "normalize", "root_weight", "project", "improved", "cached", "add_self_loops", "heads", "concat", "negative_slope", "dropout", "lin", "lin_src", "lin_dst", "lin_edge", "num_relations", "num_bases", "num_blocks", "out_channels"]
-)
+# fmt: off
+OPTIONS = frozenset({
+    "training", "flow", "node_dim", "_explain", "normalize", "root_weight", "project", "improved",
+    "cached", "add_self_loops", "heads", "concat", "negative_slope", "dropout", "lin", "lin_src",
+    "lin_dst", "lin_edge", "num_relations", "num_bases", "num_blocks",
+})
+# fmt: on
 AGGREGATIONS = {pyg.SumAggregation: False, pyg.MeanAggregation: True}  # is it a mean?
 _METHODS = ("message", "aggregate", "update", "edge_update", "message_and_aggregate")
 

@@ -4,10 +4,13 @@ import ctypes
 import functools
 from typing import Any
 
+from tvmkern.core import logs
 from tvmkern.core.build import COMPILER_LOCK
 from tvmkern.core.isa import Isa
 from tvmkern.schedules.gnn import driver
 from tvmkern.schedules.gnn.kernel import Decisions, Kernel, build, lower
+
+FAMILY = "gnn"
 
 
 class Library:
@@ -16,14 +19,27 @@ class Library:
     def __init__(self, isa: Isa, decisions: dict[Kernel, Decisions] | None = None) -> None:
         self.isa = isa
         self._decisions = dict(decisions or {})
+        self.sources: dict[Kernel, str] = {}  # the log of each kernel that has one
         self._addresses: dict[Kernel, int] = {}
         self._modules: list[Any] = []  # the code lives as long as its module
 
     def decisions(self, kernel: Kernel) -> Decisions:
-        """The kernel's schedule."""
+        """The kernel's schedule: from a tuning log if there is one, else by the default rule."""
         if (found := self._decisions.get(kernel)) is None:
-            found = self._decisions.setdefault(kernel, kernel.default(self.isa))
+            found = self._decisions.setdefault(kernel, self._look_up(kernel))
         return found
+
+    def _look_up(self, kernel: Kernel) -> Decisions:
+        def valid(decisions: Decisions) -> bool:
+            return decisions.keys() == choices.keys() and all(
+                decisions[name] in values for name, values in choices.items()
+            )
+
+        choices = kernel.choices(self.isa)
+        if choices and (logged := logs.find(FAMILY, self.isa, kernel.name, valid)):
+            self.sources[kernel] = logged.source
+            return logged.decisions
+        return kernel.default(self.isa)
 
     def address(self, kernel: Kernel) -> int:
         """Where the kernel's code is."""

@@ -57,7 +57,7 @@ def normalize(
             src, dst = graph.given
             loops = np.flatnonzero(src == dst)
             graph.derived["loops"] = np.flatnonzero(src != dst), loops, src[loops].astype(np.int64)
-        others, loops, nodes = map(torch.from_numpy, graph.derived["loops"])
-        own = weights.new_full((graph.destinations,), fill).index_put((nodes,), weights[loops])
+        others, given, nodes = map(torch.from_numpy, graph.derived["loops"])
+        own = weights.new_full((graph.destinations,), fill).index_put((nodes,), weights[given])
         weights = torch.cat([weights.index_select(0, others), own])
     return _Normalize.apply(weights.contiguous(), graph, library)

@@ -22,7 +22,7 @@ _shape = operator.attrgetter("shape")
 
 
 def check_indices(tensor: Any, what: str, rows: int | None) -> None:
-    """Raise unless `tensor` holds integers on the CPU: `rows` rows of them, or for None a vector."""
+    """Raise unless `tensor` holds integers on the CPU: `rows` rows, or for None a vector."""
     if not isinstance(tensor, torch.Tensor):
         found = "missing" if tensor is None else f"a {type(tensor).__name__}"
         raise TypeError(f"{what} is {found}; expected a tensor")

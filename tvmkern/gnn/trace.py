@@ -10,7 +10,7 @@ import contextlib
 import functools
 import operator
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,21 +19,11 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric import nn as pyg
 
-from tvmkern.gnn import ir, layers, modules, redirect, rehearse
+from tvmkern.gnn import functions, ir, layers, modules, redirect, rehearse
 from tvmkern.gnn.arguments import Arguments, stand_in
 from tvmkern.gnn.watch import Watch
 
-# The result has a row for each row of the first argument.
-_ROW_WISE = frozenset(
-    ["relu", "relu6", "elu", "selu", "celu", "gelu", "silu", "mish", "leaky_relu", "prelu", "sigmoid", "tanh", "softplus", "dropout", "linear", "layer_norm", "normalize", "softmax", "log_softmax", "embedding", "clone", "contiguous", "float", "abs", "neg", "exp"]
-)
-_PURE = _ROW_WISE | frozenset(
-    ["add", "sub", "mul", "div", "truediv", "rsub", "radd", "rmul", "matmul", "cat", "stack", "sum", "mean", "max", "min", "amax", "amin", "getitem", "view", "reshape", "flatten", "squeeze", "unsqueeze", "transpose", "T", "t", "pow", "clamp", "index_select", "to"]
-)
 _NORMS = (torch.nn.BatchNorm1d, pyg.BatchNorm)
-_FIXED = frozenset(["dim", "ndim", "ndimension", "dtype", "device", "layout", "is_floating_point", "is_complex"])
-_FIXED |= frozenset(["is_cpu", "is_cuda", "is_sparse", "is_nested", "is_meta", "type"])
-_SIZES = frozenset(("size", "shape", "len", "numel", "nelement"))
 
 
 class Untraceable(Exception):
@@ -52,13 +42,20 @@ class Trace:
 
 def context() -> tuple[Any, ...]:
     """The settings of this thread that change what torch's operations do."""
-    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-    return torch.is_grad_enabled(), autocast, saved_tensor_hooks()
+    return torch.is_grad_enabled(), torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype(
+        "cpu"
+    )
 
 
-def saved_tensor_hooks() -> bool:
-    """Whether saved tensors are being intercepted, as they are under `checkpoint`."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+def saved_tensor_hooks() -> Any:
+    """The hooks that intercept saved tensors, as `checkpoint`'s do, or None."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False)
+
+
+def transformed() -> bool:
+    """Whether torch is doing something with this call that a kernel would not take part in."""
+    forward_mode = torch.autograd.forward_ad._current_level >= 0
+    return forward_mode or torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()
 
 
 class _Zeros(torch.autograd.Function):
@@ -74,20 +71,12 @@ def _zeros(shape: tuple[int, ...]) -> torch.Tensor:
 
 
 def _tensors(template: Any) -> list[torch.Tensor]:
-    found: list[torch.Tensor] = []
-    ir.substitute(template, lambda tensor: found.append(tensor) or 0, torch.Tensor)  # type: ignore[func-returns-value]
-    return found
+    return ir.collect(template, torch.Tensor)
 
 
 def _versions(tensors: list[torch.Tensor]) -> list[int]:
     is_lazy = torch.nn.parameter.is_lazy
     return [0 if is_lazy(t) or t.is_inference() else t._version for t in tensors]
-
-
-def _name(func: Any) -> str:
-    name = getattr(func, "__name__", str(func))
-    name = func.__self__.__name__ if name == "__get__" else name
-    return name[2:-2] if name.startswith("__") else name
 
 
 def _place() -> str:
@@ -107,7 +96,8 @@ class _Tracer(torch.overrides.TorchFunctionMode):
         self.layers: dict[torch.nn.Module, str | None] = {}
         self.problem: str | None = None
         self.bad_input: Exception | None = None
-        self._watch, self._labels, self._context = watch, labels, context()
+        self._watch, self._labels, self._context = watch, labels, (context(), saved_tensor_hooks())
+        self._settled: dict[torch.nn.Module, dict[str, Any]] = {}
         self._refs = WeakIdKeyDictionary()
         self._rows: dict[ir.Ref, ir.Ref] = {}
         self.stacks: dict[ir.Ref, list[ir.Ref]] = {}
@@ -140,7 +130,7 @@ class _Tracer(torch.overrides.TorchFunctionMode):
         if isinstance(value, torch.Tensor):
             self._refs[value] = ref
         elif isinstance(value, dict | list | tuple) and _tensors(value):
-            if name in ("split", "chunk", "unbind", "tensor_split", "split_with_sizes"):
+            if name in functions.SPLITS:
                 self.refuse(f"the number of tensors from {name} may depend on the graph")
             for key in value if isinstance(value, dict) else range(len(value)):
                 item = self.add(ir.Call(operator.getitem, (ref, key), {}, "pure", "getitem"))
@@ -160,7 +150,7 @@ class _Tracer(torch.overrides.TorchFunctionMode):
 
     def check_context(self) -> None:
         """Refuse if anything happened since the last operation that a program would not repeat."""
-        if context() != self._context:
+        if (context(), saved_tensor_hooks()) != self._context:
             self.refuse("it uses no_grad, autocast, checkpoint or an autograd function")
         if self._drew():
             self.refuse("it sets the random state")
@@ -173,17 +163,19 @@ class _Tracer(torch.overrides.TorchFunctionMode):
         if self._busy:
             return func(*args, **kwargs)
         with self._recording():
-            name = _name(func)
-            if name in _SIZES or (name in _FIXED and len(args) == 1 and not kwargs):
+            name = functions.name_of(func)
+            if name in functions.SIZES or (
+                name in functions.FIXED and len(args) == 1 and not kwargs
+            ):
                 self._query(name, args)
                 return func(*args, **kwargs)
             if (combined := self._combine(func, name, args, kwargs)) is not None:
                 return combined
-            pure = name in _PURE and not (name == "dropout" and kwargs.get("training", True))
-            return self._call(func, func, name, args, kwargs, pure, name in _ROW_WISE)
+            pure, row_wise = functions.is_pure(name, kwargs), name.rstrip("_") in functions.ROW_WISE
+            return self._call(func, name, args, kwargs, pure, row_wise)
 
     def _query(self, name: str, args: Any) -> None:
-        if name in _FIXED:
+        if name in functions.FIXED:
             return
         if isinstance(op := self.ops[self.ref(args[0])], ir.Input):
             self.shapes[op.index] = args[0].shape
@@ -191,21 +183,22 @@ class _Tracer(torch.overrides.TorchFunctionMode):
             self.refuse(f"Python reads the {name} of a computed tensor")
 
     def _call(
-        self, target: Any, run: Any, name: str, args: Any, kwargs: Any, pure: bool, row_wise: bool
+        self, target: Any, name: str, args: Any, kwargs: Any, pure: bool, row_wise: bool
     ) -> Any:
-        """Run something in torch, and record that `target` does it."""
+        """Run something in torch, and record it."""
         tensors = _tensors((args, kwargs))
         template, before = ir.substitute((args, kwargs), self.ref, torch.Tensor), _versions(tensors)
-        result = run(*args, **kwargs)
+        result = target(*args, **kwargs)
         effect: ir.Effect = "pure" if pure and not self._drew() else "kept"
         if _versions(tensors) != before or name == "setitem" or name.endswith("_"):
             effect = "writes"
         if result is None and name != "setitem":
             self.refuse(f"it calls {name} for its effect")
         first = self.ref(args[0]) if args and isinstance(args[0], torch.Tensor) else None
-        row_wise = (row_wise or name[:-1] in _ROW_WISE) and first is not None
-        like = first if row_wise and result.dim() >= 2 and args[0].dim() >= 1 else None
-        self.bind(result, self.add(ir.Call(target, *template, effect, name), like), name)
+        like = first if row_wise and first is not None and result.dim() >= 2 else None
+        self.bind(
+            result, self.add(ir.Call(target, template[0], template[1], effect, name), like), name
+        )
         return result
 
     def _combine(self, func: Any, name: str, args: Any, kwargs: Any) -> torch.Tensor | None:
@@ -262,8 +255,23 @@ class _Tracer(torch.overrides.TorchFunctionMode):
                     self._refs[result := _zeros(shape)] = ref
                     return result
             norm = type(module) in _NORMS
-            pure = norm and not module.training
-            return self._call(_Forward(module), forward, label, args, kwargs, pure, norm)
+            self.check_settled(module.modules())
+            result = self._call(
+                _Forward(module), label, args, kwargs, norm and not module.training, norm
+            )
+            self.settle(module.modules())
+            return result
+
+    def settle(self, members: Iterable[torch.nn.Module]) -> None:
+        """Note the attributes of modules, which they alone may change."""
+        self._settled.update({module: vars(module).copy() for module in members})
+
+    def check_settled(self, members: Iterable[torch.nn.Module]) -> None:
+        """Refuse if other code has set an attribute of one: a program would not set it again."""
+        for module in members:
+            now, before = vars(module), self._settled.get(module, {})
+            if any(before.get(key, self) is not now[key] for key in now.keys() - {"forward"}):
+                self.refuse(f"it sets an attribute of {self._labels.get(module)}")
 
 
 @dataclass(frozen=True)
@@ -293,6 +301,8 @@ def _run(
         else redirect.original(module)
         for module in root.modules()
     }
+    opaque = [m for top in root.modules() if modules.is_opaque(top) for m in top.modules()]
+    tracer.settle(opaque)
     with rehearse.same_model(root, watch):
         try:
             with redirect.redirect(handlers), tracer:
@@ -302,6 +312,7 @@ def _run(
                 raise
             raise Untraceable(tracer.problem or f"a trial run raised {error!r}") from error
         tracer.check_context()
+        tracer.check_settled(opaque)
         changed = watch.changed()
 
     after = Arguments(args, kwargs)
@@ -315,7 +326,7 @@ def _run(
         not same and "it changes its arguments",
         _versions(held) != versions and "it changes an argument or a parameter in place",
         rehearse.other_generators() != generators and "it draws from Python's or NumPy's generator",
-        len(returned.tensors) != len(ir.refs_in(result)) and "it returns a graph object",
+        len(returned.tensors) != len(ir.collect(result)) and "it returns a graph object",
         returned.unknown and f"it returns a {returned.unknown.__name__}",
     )
     for problem in filter(None, problems):
@@ -331,8 +342,11 @@ def trace(
 ) -> Trace:
     """Record `root.forward(*args, **kwargs)`. Only lazy parameters are changed by it."""
     recording = torch.is_grad_enabled()
-    # Outside inference mode, tensors count the changes made to them.
-    with torch.inference_mode(False), torch.set_grad_enabled(recording):
+    with (
+        torch.inference_mode(False),  # outside it, tensors count the changes made to them
+        torch.set_grad_enabled(recording),
+        torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda nothing: nothing),
+    ):
         if any(map(modules.is_lazy, root.modules())):
             with contextlib.suppress(Untraceable):
                 _run(root, labels, args, kwargs)

@@ -82,6 +82,8 @@ class Unit:
     def _version(self, given: Arguments, args: tuple, kwargs: dict[str, Any]) -> Version:
         if given.unknown:
             return Version([], refusal=f"it is given a {given.unknown.__name__}")
+        if trace.transformed():
+            return Version([], refusal="it runs under torch.func, forward-mode AD or jit.trace")
         # `checkpoint` runs the module again during backward, when nothing redirects it.
         if self.module is not self._session.model and trace.saved_tensor_hooks():
             return Version([], refusal="it runs under checkpoint or saved-tensor hooks")

@@ -10,6 +10,7 @@ import os
 import random
 import sys
 import types
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,7 @@ class Watch:
         self._containers: list[Any] = []
         self._cells: list[tuple[types.CellType, Any]] = []
         self._fields: list[tuple[dict[str, Any], set[str], str]] = []
+        self._opaque: list[tuple[dict[str, Any], set[str], str]] = []
         self._seen: dict[int, Any] = {}
         self._named = {"forward", "__call__", "__getitem__", "__getattr__", "__iter__"}
         self._unnamed: dict[str, list[tuple[Any, str]]] = {}
@@ -89,6 +91,9 @@ class Watch:
         """The name of something that has changed or was added, if anything has."""
         for fields, keys, label in self._fields:
             for key in fields.keys() - keys - _BOOKKEEPING:
+                return f"{label}.{key}"
+        for fields, keys, label in self._opaque:  # what they add matters only if it is read
+            for key in (fields.keys() - keys - _BOOKKEEPING) & self._named:
                 return f"{label}.{key}"
         items = zip(self._owners, self._keys, self._values, self._labels, strict=True)
         for owner, key, value, label in items:
@@ -178,28 +183,29 @@ class Watch:
                     self._item(thing, key, f"{label}.{key}")
 
     def _module(self, module: torch.nn.Module, label: str) -> None:
-        fields, opaque = vars(module), modules.is_opaque(module)
-        members = [module._parameters, module._modules]
-        keys: list[str] = []
+        fields = vars(module)
+        members: list[Any] = [module._parameters, module._modules]
+        always: tuple[type, ...] = ()
+        keys: Collection[str] = ()
         if type(module) in layers.LAYERS:
-            keys = [key for key in fields if key in layers.OPTIONS]
-        elif opaque:  # it runs for itself at each call
-            keys = [] if type(module) in layers.AGGREGATIONS else ["training"]
+            keys = layers.OPTIONS
+        elif modules.is_opaque(module):  # it runs for itself at each call
+            keys = () if type(module) in layers.AGGREGATIONS else ("training",)
+            self._opaque.append((fields, set(fields), label))
         elif type(module) is not pyg.Linear and not modules.is_lazy(module):
             members.append(module._buffers)
             self._containers += members
             self._fields.append((fields, set(fields), label))
-            own = _is_users(type(module).__module__)
             always = (*IMMUTABLE, torch.Tensor, torch.nn.Module, types.FunctionType)
-            always += () if own else (list, tuple)
-            for key in fields.keys() - _BOOKKEEPING:
-                if isinstance(fields[key], always) or key in self._named:
-                    keys.append(key)
-                else:
-                    self._unnamed.setdefault(key, []).append((fields, f"{label}.{key}"))
+            always += () if _is_users(type(module).__module__) else (list, tuple)
             self._visit((type(module), redirect.own_forward(module)), label)
-        for key in keys:
-            self._item(fields, key, f"{label}.{key}")
+        for key in fields.keys() - _BOOKKEEPING:
+            # Nearly all code names `training`, which matters only in the modules above.
+            named = key in self._named and key != "training"
+            if key in keys or named or isinstance(fields[key], always):
+                self._item(fields, key, f"{label}.{key}")
+            elif key != "training":
+                self._unnamed.setdefault(key, []).append((fields, f"{label}.{key}"))
         for member in members:
             for key in member:
                 self._item(member, key, f"{label}.{key}")

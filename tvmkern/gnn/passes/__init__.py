@@ -3,18 +3,14 @@
 from collections.abc import Callable, Collection
 
 from tvmkern.gnn.ir import Program
-from tvmkern.gnn.passes.bundle import bundle
-from tvmkern.gnn.passes.horizontal import fuse_horizontally
-from tvmkern.gnn.passes.prune import prune
-from tvmkern.gnn.passes.stitch import stitch
-from tvmkern.gnn.passes.vertical import fuse_vertically
+from tvmkern.gnn.passes import bundle, horizontal, prune, stitch, vertical
 
 PIPELINE: dict[str, Callable[[Program], Program]] = {
-    "prune": prune,
-    "stitch": stitch,
-    "vertical": fuse_vertically,
-    "horizontal": fuse_horizontally,
-    "bundle": bundle,
+    "prune": prune.prune,
+    "stitch": stitch.stitch,
+    "vertical": vertical.fuse_vertically,
+    "horizontal": horizontal.fuse_horizontally,
+    "bundle": bundle.bundle,
 }
 
 

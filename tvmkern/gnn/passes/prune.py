@@ -1,6 +1,6 @@
 """Pruning: drop the work that cannot reach an output."""
 
-from tvmkern.gnn.ir import Call, Constant, EdgeMask, Graph, Input, Op, Program, refs_in
+from tvmkern.gnn.ir import Call, Constant, EdgeMask, Graph, Input, Op, Program, collect
 
 
 def _stays(op: Op, program: Program) -> bool:
@@ -12,7 +12,7 @@ def _stays(op: Op, program: Program) -> bool:
 
 def prune(program: Program) -> Program:
     """Keep what the result needs, and what has an effect."""
-    live = set(refs_in(program.result))
+    live = set(collect(program.result))
     for ref, op in reversed(program.ops.items()):
         if ref in live or _stays(op, program):
             live.add(ref)

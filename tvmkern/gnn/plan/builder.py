@@ -43,10 +43,10 @@ class Phase(enum.IntEnum):
 
 
 class Rows(NamedTuple):
-    """A matrix whose row i is at `address + 4 * stride * index[i]`."""
+    """A matrix whose row i is at `address + 4 * stride * order[i]`."""
 
     address: int
-    index: int
+    order: int
     stride: int
 
 

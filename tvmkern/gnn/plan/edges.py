@@ -61,7 +61,7 @@ class Attended(Uniform):
     ) -> None:
         mask = None
         if isinstance(op, ir.EdgeScale):
-            op, mask = ops[op.values], op.mask
+            mask, op = op.mask, ops[op.values]
         self._steps: tuple[Step, ...] = ("fused",)
         leaky = op
         if isinstance(op, ir.EdgeSoftmax):

@@ -95,9 +95,9 @@ class Linear:
             span.sweep.add(
                 gemm,
                 span.cuts,
-                *(a.address + 4 * h * a_step, a.index, a.stride),
+                *(a.address + 4 * h * a_step, a.order, a.stride),
                 weights[0] + 4 * h * weights[1],
-                *(c.address + 4 * h * c_step, c.index, c.stride),
+                *(c.address + 4 * h * c_step, c.order, c.stride),
                 accumulate or (h > 0 and not c_step),
                 work=_cycles(span.rows, gemm.k, gemm.n),
             )
@@ -113,8 +113,8 @@ class Linear:
         count = self._heads // self._stacked
         sums, stride = b.partial_sums(count * k * width, span.sweep.parts, self)
         for h in range(count):
-            left = (a.address + 4 * h * self._a_step, a.index, a.stride)
-            right = (g.address + 4 * h * self._c_step, g.index, g.stride)
+            left = (a.address + 4 * h * self._a_step, a.order, a.stride)
+            right = (g.address + 4 * h * self._c_step, g.order, g.stride)
             kernel, sides = (
                 (Outer(width, k), right + left) if swap else (Outer(k, width), left + right)
             )
@@ -173,8 +173,8 @@ class Scores(Linear):
         folded = b.saved.take(op.heads * op.k)
         grad = self._unfold if b.wants(op.weight) or b.wants(op.att) else None
         super().__init__([Matrix(folded, 1.0, grad)], (op.heads, op.k, 1), True, op.bundled)
-        operands = (self._indptr, b.identity, self._weight, op.k, self._att, b.identity, 1)
-        operands += (*b.dense(folded, op.k), False, ONE)
+        reading = (self._indptr, b.identity, self._weight, op.k, *b.dense(self._att, 1))
+        operands = (*reading, *b.dense(folded, op.k), False, ONE)
         sweep = b.serial(Phase.WEIGHTS, self)
         sweep.add(Spmm(1, op.k, "each"), -op.heads, *operands, work=count * op.k / 4)
 
@@ -184,9 +184,9 @@ class Scores(Linear):
         grad, work = b.zeros(op.heads * op.k, self), count * op.k / 4
         if b.wants(op.weight):
             sweep, out = b.weight_grad(op.weight)
-            operands = (b.identity, self._head_of, grad, op.k, self._att, b.identity, 1)
-            operands += (*b.dense(out, op.k), True, ONE)
-            sweep.add(Spmm(1, op.k, "each"), -count, *operands, work=work)
+            reading = (b.identity, self._head_of, grad, op.k, *b.dense(self._att, 1))
+            writing = (*b.dense(out, op.k), True, ONE)
+            sweep.add(Spmm(1, op.k, "each"), -count, *reading, *writing, work=work)
         if b.wants(op.att):
             (sweep, out), dots = b.weight_grad(op.att), b.temporary.take(count)
             operands = (self._indptr, b.identity, self._weight, op.k, *b.dense(grad, op.k))

@@ -126,7 +126,7 @@ class Relation:
         out = Rows(to.address, dst.ids, to.width)
 
         # `_gathered` is what the edges read, with the index array by which they find it.
-        self._gathered = self._x._replace(index=dst.far)
+        self._gathered = self._x._replace(order=dst.far)
         if not isinstance(dense, ir.Dense):
             self._kernel = Spmm(1, k, "each")
             self._spmm(b, to.sweep, dst, self._gathered, out, True)
@@ -156,7 +156,7 @@ class Relation:
         weights, work = self._weights.by_dst, self._graph.count * (8 + heads * width / 3)
         if side is self._graph.by_src:
             weights, mode = self._weights.by_src, _TRANSPOSED[mode]
-        reading = (x.index, x.address, x.stride, *weights)
+        reading = (x.order, x.address, x.stride, *weights)
         if not self._fused:  # a block's messages are written out, and then read back
             cuts, place, most = _by_block(self._graph, side)
             n = heads * width
@@ -182,10 +182,10 @@ class Relation:
                     b.dense(b.temporary.take(dst.rows * n), n) if wanted else b.block_scratch(n)
                 )
                 product.input_grad(b, span, g, z_grad, False)
-                g, from_src = z_grad, z_grad._replace(index=src.far_row)
+                g, from_src = z_grad, z_grad._replace(order=src.far_row)
         if self._weights.trained:
             x, dots = self._gathered, b.temporary.take(graph.count * kernel.heads)
-            operands = (dst.indptr, x.index, x.address, x.stride, *g, dots, bits(self._scale))
+            operands = (dst.indptr, x.order, x.address, x.stride, *g, dots, bits(self._scale))
             work = graph.count * (10 + kernel.heads * kernel.width / 3)
             sweep.add(
                 Sddmm(kernel.heads, kernel.width, kernel.mode), dst.cuts, *operands, work=work

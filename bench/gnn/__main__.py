@@ -1,0 +1,81 @@
+"""Measure the GNN compiler, save the results, and write the tables of docs/gnn-performance.md.
+
+    python -m bench.gnn --graphs DIR            every case; DIR holds aifb.npz and cora.npz
+    python -m bench.gnn --graphs DIR speed      the cases whose names start so
+    python -m bench.gnn --tables                only the tables, from the saved results
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+from bench.gnn import cases, tables
+from bench.gnn.workloads import LAYERS
+from tvmkern.core import isa, logs
+from tvmkern.core.files import replacing
+
+ROOT = Path(__file__).parents[2]
+RESULTS = ROOT / "bench/results/gnn.json"
+_CORA = ("GCN", "GAT")
+CASES = [
+    *(f"{case}/{layer}" for case in ("speed", "ablation", "sampled") for layer in LAYERS),
+    *(f"cora/{layer}" for layer in _CORA),
+    *(f"{case}/{layer}" for case in ("compiling", "accuracy") for layer in (*LAYERS, *_CORA)),
+    *(f"memory/{layer}/{who}" for layer in LAYERS for who in ("eager", "ours")),
+    *(
+        f"scale/{layer}/{size}"
+        for layer in ("R-GCN", "R-GAT-1")
+        for size in ("0.1/eager", "0.1/ours", "1/ours")
+    ),
+]
+
+
+def measure(name: str, graphs: Path) -> None:
+    """Run one case in this process, and add it to the saved results."""
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    case, *words = name.split("/")
+    result = getattr(cases, case)(*([] if case == "scale" else [graphs]), *words)
+    print(name, json.dumps(result))
+    versions = {**logs.versions(), **{p: version(p) for p in ("torch", "torch-geometric")}}
+    conditions = {"cpu": isa.cpu_name(), "isa": isa.resolve().name, "versions": versions}
+    saved = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    saved = saved if saved.get("conditions") == conditions else {"conditions": conditions}
+    lines = (f" {json.dumps(k)}: {json.dumps(v)}" for k, v in sorted({**saved, name: result}.items()))
+    with replacing(RESULTS) as partial:
+        partial.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def main() -> None:
+    """Parse the command line and act on it."""
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("start", nargs="?", default="", help="of the names of the cases to run")
+    choice = parser.add_mutually_exclusive_group(required=True)
+    choice.add_argument("--graphs", type=Path, metavar="DIR")
+    choice.add_argument("--tables", action="store_true")
+    args = parser.parse_args()
+    if args.graphs and args.start in CASES:
+        measure(args.start, args.graphs)
+        return
+    chosen = [name for name in CASES if name.startswith(args.start)] if args.graphs else []
+    if args.graphs and not chosen:
+        parser.error(f"no case starts with {args.start!r}; they are {', '.join(CASES)}")
+    for name in chosen:
+        command = [sys.executable, "-m", "bench.gnn", "--graphs", args.graphs.resolve(), name]
+        subprocess.run(command, cwd=ROOT, check=True)
+    saved = json.loads(RESULTS.read_text())
+    if missing := [name for name in CASES if name not in saved]:
+        print(f"The tables stay as they are until these are measured too: {', '.join(missing)}")
+    else:
+        tables.write(ROOT / "docs/gnn-performance.md", saved)
+
+
+if __name__ == "__main__":
+    main()

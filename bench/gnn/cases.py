@@ -1,0 +1,216 @@
+"""The measurements. Each returns a dictionary, and is run in a process of its own."""
+
+import copy
+import ctypes
+import functools
+import gc
+import itertools
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bench.gnn import workloads
+from bench.gnn.workloads import Workload
+from tvmkern import gnn
+from tvmkern.gnn import passes
+from tvmkern.gnn.passes import stitch
+
+Step = Callable[[], object]
+Result = dict[str, Any]
+THREADS = (1, 2)
+SEEDS = 5
+CORA_FORMS = ("edge index", "cached", "sparse matrix")
+
+
+def best_of(steps: Mapping[str, tuple[Step, int]], rounds: int) -> dict[str, float]:
+    """Best milliseconds of each step. In every round each runs its given number of times."""
+    best = dict.fromkeys(steps, float("inf"))
+    for _ in range(rounds):
+        for name, (step, repeats) in steps.items():
+            for _ in range(repeats):
+                start = time.perf_counter()
+                step()
+                best[name] = min(best[name], 1e3 * (time.perf_counter() - start))
+    return {name: round(value, 3) for name, value in best.items()}
+
+
+def training(work: Workload, model: Callable[..., Any], adam: bool = False) -> Step:
+    """Forward, loss and backward from no gradients; with `adam`, its update too."""
+    parameters = list(work.model.parameters())
+    optimizer = torch.optim.Adam(parameters, lr=1e-4) if adam else None
+
+    def step() -> None:
+        for parameter in parameters:
+            parameter.grad = None
+        work.loss(model).backward()
+        if optimizer:
+            optimizer.step()
+
+    return step
+
+
+def _load(folder: Path, layer: str, dropout: bool = False) -> Workload:
+    relational = layer in workloads.LAYERS
+    return workloads.aifb(folder, layer) if relational else workloads.cora(folder, layer, dropout)
+
+
+def _compile(work: Workload, **options: Any) -> gnn.CompiledModule:
+    return gnn.compile(work.model, *work.args, strict=True, **options)
+
+
+def _on_each_thread_count(steps: Mapping[str, tuple[Step, int]], rounds: int) -> Result:
+    found = {}
+    for threads in THREADS:
+        torch.set_num_threads(threads)
+        for step, _ in steps.values():
+            step()
+        found[str(threads)] = best_of(steps, rounds)
+    return found
+
+
+def speed(folder: Path, layer: str) -> Result:
+    """AIFB: eager PyG, `torch.compile` and ours."""
+    work = _load(folder, layer)
+    fast, theirs = _compile(work), torch.compile(work.model)
+    start = time.process_time()
+    training(work, theirs)()
+    seconds = time.process_time() - start
+    steps = {
+        "eager": (training(work, work.model), 1),
+        "torch.compile": (training(work, theirs), 1),
+        "ours": (training(work, fast), 8),
+        "eager with Adam": (training(work, work.model, adam=True), 1),
+        "ours with Adam": (training(work, fast, adam=True), 4),
+    }
+    found = _on_each_thread_count(steps, 3 if layer == "R-GAT-8" else 6)
+    return {**found, "torch.compile_python_s": round(seconds, 1)}
+
+
+def cora(folder: Path, layer: str) -> Result:
+    """Cora without dropout: each of PyG's forms, and ours."""
+    work = _load(folder, layer)
+    steps = {"ours": (training(work, _compile(work)), 3)}
+    for form in CORA_FORMS if layer == "GCN" else ("edge index", "sparse matrix"):
+        other = workloads.cora(folder, layer, form=form)
+        steps[form] = (training(other, other.model), 3)
+    other = workloads.cora(folder, layer, form="cached")
+    training(other, other.model)()  # fills the cache
+    steps["torch.compile"] = (training(other, torch.compile(other.model)), 3)
+    return _on_each_thread_count(steps, 6)
+
+
+def compiling(folder: Path, layer: str) -> Result:
+    """Seconds of CPU for the first `compile` in a process, and for one of a fresh model after it."""
+    found = {}
+    for name in ("first", "again"):
+        work, start = _load(folder, layer), time.process_time()
+        _compile(work)
+        found[name] = round(time.process_time() - start, 2)
+    return found
+
+
+def _megabytes(field: str) -> float:
+    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    assert found
+    return round(int(found[1]) * 1024 / 1e6, 1)
+
+
+def _settle() -> float:
+    """Give freed memory back, forget the peak so far, and tell what is resident. Linux only."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return _megabytes("VmRSS")
+
+
+def memory(folder: Path, layer: str, who: str) -> Result:
+    """The growth of resident memory over three training steps, and what compiling kept before."""
+    work = _load(folder, layer)
+    warm = torch.nn.Linear(64, 64)  # the first product and backward of a process load code
+    warm(torch.ones(64, 64)).sum().backward()
+    loaded = _settle()
+    step = training(work, _compile(work) if who == "ours" else work.model)
+    before = _settle()
+    for _ in range(3):
+        step()
+    return {"growth": round(_megabytes("VmHWM") - before, 1), "kept": round(before - loaded, 1)}
+
+
+def _stages(work: Workload) -> Iterator[tuple[str, gnn.CompiledModule]]:
+    names = list(passes.PIPELINE)
+    for count in range(len(names) + 1):
+        yield f"+ {names[count - 1]}" if count else "no pass", _compile(work, without=names[count:])
+    for name in names[:-1]:  # without the last is the same as up to the one before
+        yield f"- {name}", _compile(work, without=[name])
+    passes.PIPELINE["stitch"] = functools.partial(stitch.stitch, bin_share=0.5)
+    yield "bins of half", _compile(work)
+    passes.PIPELINE["stitch"] = stitch.stitch
+
+
+def ablation(folder: Path, layer: str) -> Result:
+    """AIFB with the passes added one by one, and with each left out."""
+    work = _load(folder, layer)
+    steps = {name: (training(work, fast), 2) for name, fast in _stages(work)}
+    return _on_each_thread_count(steps, 3 if layer == "R-GAT-8" else 6)
+
+
+def sampled(folder: Path, layer: str) -> Result:
+    """AIFB with a new random 90% of the edges at every step."""
+    work = _load(folder, layer)
+    (edges,) = work.args
+    batches = [
+        ({r: e[:, torch.rand(e.shape[1]) < 0.9] for r, e in edges.items()},) for _ in range(8)
+    ]
+
+    def streamed(model: Callable[..., Any]) -> Step:
+        step, stream = training(work, model), itertools.cycle(batches)
+
+        def next_step() -> None:
+            work.args = next(stream)
+            step()
+
+        return next_step
+
+    return best_of({"eager": (streamed(work.model), 1), "ours": (streamed(_compile(work)), 3)}, 4)
+
+
+def accuracy(folder: Path, layer: str) -> Result:
+    """Test accuracy for each seed, trained eagerly and compiled from the same state."""
+    found: Result = {"eager": [], "ours": []}
+    epochs, rate = (30, 0.01) if layer in workloads.LAYERS else (100, 0.01)
+    for seed in range(SEEDS):
+        torch.manual_seed(seed)
+        first = _load(folder, layer, dropout=True)
+        for who, scores in found.items():
+            work = copy.deepcopy(first)
+            model = _compile(work) if who == "ours" else work.model
+            optimizer = torch.optim.Adam(model.parameters(), lr=rate, weight_decay=5e-4)
+            torch.manual_seed(seed)
+            for _ in range(epochs):
+                optimizer.zero_grad()
+                work.loss(model).backward()
+                optimizer.step()
+            assert work.test
+            with torch.no_grad():
+                right = model.eval()(*work.args)[work.test[0]].argmax(1) == work.test[1]
+            scores.append(round(100 * right.float().mean().item(), 2))
+    return found
+
+
+def scale(layer: str, size: str, who: str) -> Result:
+    """The synthetic graph: a step's time, and the process's peak memory, compiling included."""
+    work = workloads.synthetic_mag(layer, float(size))
+    loaded, start = _settle(), time.process_time()
+    model = _compile(work) if who == "ours" else work.model
+    found: Result = {"compile_s": round(time.process_time() - start, 1)}
+    step, repeats = training(work, model), 3 if who == "ours" and float(size) < 1 else 1
+    for threads in THREADS:
+        torch.set_num_threads(threads)
+        step()
+        found[str(threads)] = best_of({who: (step, repeats)}, 1)[who]
+    peak = _megabytes("VmHWM")
+    return {**found, "peak": peak, "growth": round(peak - loaded, 1)}

@@ -1,0 +1,18 @@
+import math
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture(autouse=True)
+def one_thread_and_poisoned_memory(monkeypatch):
+    """What a kernel reads without having written it is NaN."""
+    from tvmkern.gnn import memory
+
+    empty, threads = memory.empty, torch.get_num_threads()
+    monkeypatch.setattr(memory, "empty", lambda *shape: empty(*shape).fill_(math.nan))
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(threads)

@@ -1,0 +1,396 @@
+"""The Python around the layers: it is traced, or it runs, but the result is always PyG's."""
+
+import copy
+import functools
+import itertools
+import random
+import types
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+from torch_geometric import nn as pyg
+from torch_geometric.data import HeteroData
+
+from tests.gnn import support
+from tests.gnn.support import HIDDEN, IN, OUT, Hetero, Plain, agree, close, compiled, whole
+from tvmkern import gnn
+
+SETTINGS = types.SimpleNamespace(factor=2.0)
+FACTOR = 2.0
+
+
+class Around(Plain):
+    """Two layers with any code between them."""
+
+    def __init__(self, code, **attributes):
+        super().__init__()
+        self.code = code
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def forward(self, x, edge_index):
+        return self.second(self.code(self, self.first(x, edge_index)), edge_index)
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return -grad
+
+
+def masked(_, h):
+    h[h < 0] = 0.5
+    return h
+
+
+def through_a_view(_, h):
+    h[:, :2].mul_(3)
+    return h
+
+
+def without_grad(_, h):
+    with torch.no_grad():
+        scale = h.abs().max()
+    return h / scale
+
+
+def seeded(_, h):
+    torch.manual_seed(5)
+    return F.dropout(h)
+
+
+TRACED = {
+    "noise": lambda m, h: h + torch.randn(HIDDEN),
+    "in place": lambda m, h: F.relu(h.add_(1), inplace=True),
+    "masked": masked,
+    "through a view": through_a_view,
+    "types and ranks": lambda m, h: h * 2 if isinstance(h, torch.Tensor) and h.dim() == 2 else h,
+    "named results": lambda m, h: h - h.max(dim=1, keepdim=True).values,
+}
+UNTRACED = {
+    "branch on a value": lambda m, h: h if h[0, 0] > 0 else -h,
+    "item": lambda m, h: h / h.abs().max().item(),
+    "node count": lambda m, h: h * h.size(0),
+    "iteration": lambda m, h: torch.stack(h.unbind()[::-1]),
+    "numpy": lambda m, h: h + torch.from_numpy(h.detach().numpy().mean(0)),
+    "no_grad": without_grad,
+    "custom backward": lambda m, h: Reverse.apply(h),
+    "seeded": seeded,
+}
+
+
+@pytest.mark.parametrize("name", [*TRACED, *UNTRACED])
+def test_other_code_gives_pygs_result_on_other_graphs(name):
+    model = Around({**TRACED, **UNTRACED}[name])
+    fast = compiled(model, *support.homogeneous())
+    for seed in range(1, 4):
+        agree(fast, model, *support.homogeneous(seed, nodes=20 + seed))
+    assert whole(fast) == (name in TRACED)
+    assert fast.explain().startswith("2 of 2 layers compiled")
+
+
+def test_explain_names_the_line_that_could_not_be_traced():
+    code = UNTRACED["item"]
+    fast = gnn.compile(Around(code), *support.homogeneous())
+    assert f"item at test_tracing.py:{code.__code__.co_firstlineno}" in fast.explain()
+
+
+def test_dropout_follows_the_mode_and_pygs_random_numbers():
+    class Dropped(Hetero):
+        def between(self, x):
+            return F.dropout(x.tanh(), 0.3, training=self.training)
+
+    model, args = Dropped(lambda i, o: support.gat(i, o, dropout=0.5)), support.heterogeneous()
+    fast = compiled(model, *args)
+    assert not torch.equal(fast(*args), fast(*args))
+    assert fast.eval() is fast
+    assert not model.training
+    assert torch.equal(fast(*args), fast(*args))
+    agree(fast, model, *args)
+    model.second.train()
+    agree(fast, model, *args)
+    assert whole(fast)
+
+
+def test_changes_to_python_state_are_followed(monkeypatch):
+    factors, closed = [1.0], 1.0
+
+    def code(m, h):
+        return h * m.factor * m.options.factor * factors[-1] * SETTINGS.factor * FACTOR * closed
+
+    model = Around(code, factor=1.0, options=types.SimpleNamespace(factor=1.0))
+    args = support.homogeneous()
+    fast = compiled(model, *args)
+    for change in (
+        lambda: setattr(fast, "factor", 0.5),
+        lambda: setattr(model.options, "factor", 3.0),
+        lambda: factors.append(0.25),
+        lambda: monkeypatch.setattr(SETTINGS, "factor", 5.0),
+        lambda: monkeypatch.setitem(globals(), "FACTOR", 0.125),
+        lambda: setattr(model.first, "normalize", True),
+        lambda: setattr(model.first.lin_l, "weight", torch.nn.Parameter(torch.randn(HIDDEN, IN))),
+        lambda: setattr(model, "second", pyg.GCNConv(HIDDEN, OUT)),
+    ):
+        change()
+        agree(fast, model, *args)
+        fast(*args)
+    closed = 7.0
+    agree(fast, model, *args)
+    assert whole(fast)
+
+
+def test_side_effects_happen_once_a_call_and_not_when_compiling():
+    def code(m, h):
+        m.calls += 1
+        m.seen.append(h)
+        m.last = h
+        return h * m.calls
+
+    model, args = Around(code, calls=0, seen=[]), support.homogeneous()
+    twin, fast = copy.deepcopy(model), gnn.compile(model, *args, strict=True)
+    assert (model.calls, model.seen, hasattr(model, "last")) == (0, [], False)
+    for _ in range(2):
+        close(fast(*args), twin(*args))
+    assert (model.calls, len(model.seen)) == (2, 2)
+    close(model.last, twin.last)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        lambda m, h: h * random.random(),
+        lambda m, h: h * np.random.rand(),
+        lambda m, h: h * m.rng.random(),
+        lambda m, h: h * next(m.count),
+    ],
+)
+def test_numbers_from_python_are_not_frozen(code):
+    model = Around(code, rng=np.random.default_rng(0), count=itertools.count(1))
+    fast = gnn.compile(model, *(args := support.homogeneous()), strict=True)
+    assert not torch.equal(fast(*args), fast(*args))
+
+
+def test_attributes_passed_to_and_from_a_layer_left_to_pyg_are_not_frozen():
+    class Scaled(pyg.GraphConv):
+        calls, factor = 0, 1.0
+
+        def message(self, x_j):
+            self.calls += 1
+            return x_j * self.factor
+
+    def sets(m, h):
+        m.second.factor = h.mean()
+        return h
+
+    for code, name in ((sets, "second"), (lambda m, h: h * m.first.calls, "first")):
+        model, args = Around(code), support.homogeneous()
+        setattr(model, name, Scaled(*((IN, HIDDEN) if name == "first" else (HIDDEN, OUT))))
+        twin, fast = copy.deepcopy(model), gnn.compile(model, *args)
+        for seed in range(3):
+            close(fast(*(args := support.homogeneous(seed))), twin(*args))
+
+
+def test_forward_mode_and_checkpoint_around_the_whole_model_agree():
+    model, (x, edge_index) = Plain(), support.homogeneous()
+    fast = gnn.compile(model, x, edge_index)
+    runs = (functools.partial(run, edge_index=edge_index) for run in (fast, model))
+    close(*(torch.func.jvp(run, (x,), (x.cos(),))[1] for run in runs))
+    fast.eval()  # so that it is traced under the checkpoint
+    agree(functools.partial(checkpoint, fast, use_reentrant=False), model, x, edge_index)
+    assert whole(fast)
+
+
+def test_running_statistics_advance_even_on_a_branch_that_is_not_read():
+    class Normed(Hetero):
+        def __init__(self):
+            super().__init__()
+            self.norm = torch.nn.BatchNorm1d(HIDDEN)
+
+        def between(self, x):
+            return self.norm(x)
+
+    model, args = Normed(), support.heterogeneous()
+    twin, fast = copy.deepcopy(model), gnn.compile(model, *args)
+    assert model.norm.num_batches_tracked == 0
+    assert not model.norm.running_mean.any()
+    fast(*args), twin(*args)
+    assert model.norm.num_batches_tracked == 3
+    close(model.norm.running_mean, twin.norm.running_mean)
+    agree(fast.eval(), model, *args)
+    assert whole(fast)
+
+
+def test_other_arguments_are_checked_at_each_call():
+    class Sliced(Plain):
+        def forward(self, x, edge_index, rows, *, mode="out"):
+            return {mode: super().forward(x, edge_index)[:rows] * x.size(0), "rows": rows}
+
+    model, args = Sliced(), support.homogeneous()
+    fast = compiled(model, *args, 5)
+    assert fast(*args, 5, mode="other").keys() == {"other", "rows"}
+    agree(fast, model, *support.homogeneous(nodes=50), 5)
+    assert whole(fast)
+    for rows in range(6, 20):  # in the end it stops tracing, and still compiles the layers
+        agree(fast, model, *args, rows)
+    assert "change at every call" in fast.explain()
+
+
+def test_arguments_that_the_model_changes_are_changed_once():
+    class Overwrites(Hetero):
+        def forward(self, x, edge_index):
+            x["paper"] = x["paper"] * 2
+            x["venue"].add_(1)
+            return super().forward(x, edge_index)
+
+    model, (x, edge_index) = Overwrites(), support.heterogeneous()
+    mine, theirs = ({kind: h.detach().clone() for kind, h in x.items()} for _ in range(2))
+    close(gnn.compile(model, mine, edge_index)(mine, edge_index), model(theirs, edge_index))
+    torch.testing.assert_close(mine, theirs)
+
+
+def test_a_change_in_place_between_layers_is_not_reordered():
+    class Between(Plain):
+        def forward(self, x, edge_index):
+            h = x * 1
+            before = self.first(h, edge_index)
+            h.mul_(2)
+            return before + self.first(h, edge_index)
+
+    with torch.no_grad():
+        assert whole(compiled(Between(), *support.homogeneous()))
+
+
+def test_a_data_object_is_an_argument():
+    class OnData(Hetero):
+        def forward(self, data):
+            return super().forward(data.x_dict, data.edge_index_dict)
+
+    def data(seed):
+        x, edge_index = support.heterogeneous(seed)
+        return HeteroData().set_value_dict("x", x).set_value_dict("edge_index", edge_index)
+
+    fast = compiled(model := OnData(), data(0))
+    agree(fast, model, data(1))
+    assert whole(fast)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pyg.GraphSAGE(IN, HIDDEN, 2, OUT, dropout=0.2, norm="batch_norm", jk="cat"),
+        lambda: pyg.GCN(IN, HIDDEN, 2, OUT),
+        lambda: pyg.GAT(IN, HIDDEN, 2, OUT),
+        lambda: pyg.Sequential("x, e", [(pyg.GCNConv(IN, HIDDEN), "x, e -> x"), torch.nn.ELU()]),
+    ],
+)
+def test_pygs_own_models_compile_whole(make):
+    assert whole(compiled(make(), *support.homogeneous()))
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointed_layers_give_pygs_gradients(reentrant):
+    class Checkpointed(Plain):
+        def forward(self, x, edge_index):
+            h = checkpoint(self.first, x, edge_index, use_reentrant=reentrant)
+            return self.second(h, edge_index)
+
+    model, (x, edge_index) = Checkpointed(), support.homogeneous()
+    grads = []
+    for run in (gnn.compile(model, x, edge_index), model):
+        x.grad = None
+        run(x, edge_index).square().sum().backward()
+        grads.append(x.grad)
+    close(*grads)
+
+
+def test_hooks_run_whenever_they_are_added():
+    model, args = Hetero(), support.heterogeneous()
+    fast, conv = compiled(model, *args), model.first.convs["author", "writes", "paper"]
+    for register in (
+        lambda: model.register_forward_hook(lambda m, a, out: out * 2),
+        lambda: conv.register_forward_hook(lambda m, a, out: out * 2),
+    ):
+        with register():
+            agree(fast, model, *args)
+    lenient = gnn.compile(model, *args)
+    for register in (
+        lambda: conv.lin_l.register_forward_hook(lambda m, a, out: out * 2),
+        lambda: conv.register_message_forward_hook(lambda m, a, out: out * 2),
+    ):
+        with register():
+            agree(lenient, model, *args)
+            assert "writes -> paper) runs as PyG: there is a hook" in lenient.explain()
+    agree(lenient, model, *args)
+    assert whole(lenient)
+
+
+class Doubled(pyg.SAGEConv):
+    def message(self, x_j):
+        return 2 * x_j
+
+
+def _parametrized(i, o):
+    layer = pyg.SAGEConv(i, o)
+    torch.nn.utils.parametrizations.weight_norm(layer.lin_l)
+    return layer
+
+
+UNSUPPORTED = {
+    "aggr='max'": lambda i, o: pyg.SAGEConv(i, o, aggr="max"),
+    "flow='target_to_source'": lambda i, o: pyg.GCNConv(i, o, flow="target_to_source"),
+    "GATv2Conv is not one": pyg.GATv2Conv,
+    "Doubled is not one": Doubled,
+    "lin_l was replaced or parametrized": _parametrized,
+}
+
+
+@pytest.mark.parametrize("reason", UNSUPPORTED)
+def test_layer_that_cannot_compile_runs_as_pyg_and_says_why(reason):
+    model, args = Plain(), support.homogeneous()
+    model.first = UNSUPPORTED[reason](IN, HIDDEN)
+    told = compiled(model, *args, strict=False).explain()
+    assert told.startswith("1 of 2 layers compiled.\nfirst runs as PyG: ")
+    assert reason in told
+    with pytest.raises(ValueError, match=f"first cannot be compiled: .*{reason}"):
+        gnn.compile(model, *args, strict=True)
+
+
+def test_calls_that_cannot_compile_warn_and_run_as_pyg():
+    x, edge_index = support.homogeneous()
+    matrix = torch.sparse_coo_tensor(edge_index, torch.ones(1000), (300, 300)).coalesce()
+    for layer, args, reason in (
+        (pyg.GATConv(IN, OUT, edge_dim=2), (x, edge_index, torch.rand(1000, 2)), "edge features"),
+        (pyg.GATConv(IN, OUT), (x, edge_index, None, None, True), "attention weights"),
+        (pyg.SAGEConv(IN, OUT), (x, matrix), "sparse matrix"),
+        (pyg.GCNConv(IN, OUT), (torch.stack([x, x]), edge_index), "more than two dimensions"),
+        (pyg.GCNConv(IN, OUT).double(), (x.double(), edge_index), "float64"),
+        (torch.nn.Linear(IN, OUT), (x,), "0 of 0 layers"),
+    ):
+        with pytest.warns(UserWarning, match=f"Nothing was compiled.*{reason}"):
+            compiled(layer, *args, strict=False)
+        with pytest.raises(ValueError, match=reason):
+            gnn.compile(layer, *args, strict=True)
+
+
+def test_autocast_and_a_later_change_of_dtype_run_as_pyg():
+    model, (x, edge_index) = Plain(), support.homogeneous()
+    fast = gnn.compile(model, x, edge_index)
+    with torch.autocast("cpu"):
+        assert torch.equal(fast(x, edge_index), model(x, edge_index))
+    agree(fast.double(), model, x.double(), edge_index)
+
+
+@pytest.mark.parametrize("aggr", ["max", "cat", None, "sum"])
+def test_any_way_of_joining_relations_and_a_layer_left_to_pyg_agree(aggr):
+    convs = {relation: support.sage(IN, HIDDEN) for relation in support.RELATIONS}
+    convs["paper", "cites", "paper"] = pyg.GATv2Conv(IN, HIDDEN)
+    fast = compiled(pyg.HeteroConv(convs, aggr), *support.heterogeneous(), strict=False)
+    assert "(paper -> cites -> paper) runs as PyG" in fast.explain()
+    assert whole(fast)
