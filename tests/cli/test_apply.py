@@ -182,8 +182,17 @@ def test_an_interrupt_gets_one_line_and_changes_no_file():
     with subprocess.Popen([*COMMAND, "-", "out.ci16", "--taps", "one.csv"], **pipes) as process:
         process.stdin.write(X.tobytes())  # returns only when most of it has been read
         process.send_signal(signal.SIGTERM)
-        assert (process.stderr.read(), process.wait()) == (b"tvmkern: interrupted\n", 130)
+        assert (process.wait(600), process.stderr.read()) == (130, b"tvmkern: interrupted\n")
     assert contents() == before
+
+
+def test_a_pipe_may_be_named_by_its_descriptor():
+    Path("in.ci16").write_bytes(b"samples!")
+    reading, writing = os.pipe()
+    with open(reading, "rb") as pipe:
+        with open(writing, "wb"):
+            assert apply(f"in.ci16 /dev/fd/{writing} --taps one.csv") == 0
+        assert pipe.read() == b"samples!"
 
 
 def test_pipes_carry_samples_alone_and_a_terminal_shows_progress():

@@ -52,7 +52,7 @@ def test_each_output_sample_is_what_taps_gives(options, form):
     assert reference.error(channel.process(form(x)), exact) <= 1
 
 
-@pytest.mark.parametrize("doppler_hz", [5.0, 900.0, 50e3])
+@pytest.mark.parametrize("doppler_hz", [5.0, 940.0, 50e3])
 def test_taps_are_within_40_db_of_the_smooth_process_at_every_phase_of_a_segment(doppler_hz):
     profile = radio.Profile([0], [0], k_factor_db=0)
     channel = model(profile, doppler_hz=doppler_hz)
@@ -168,6 +168,17 @@ def test_gain_scales_the_taps():
 def test_bad_options_are_refused(options, error, message):
     with pytest.raises(error, match=message):
         model(**options)
+
+
+def test_a_rate_that_looks_like_khz_is_pointed_out():
+    with pytest.warns(UserWarning, match="was Hz meant.*30720e3"):
+        model(sample_rate_hz=30720)
+
+
+def test_the_largest_array_moves_too():
+    channel, x = model(radio.Profile([0, 2 / RATE], [0, 0]), rx=64, correlation="high"), signal(500)
+    exact = through(channel.taps(np.arange(500) / RATE), as_complex(x))
+    assert reference.error(channel.process(x), exact) <= 1
 
 
 def test_a_bad_block_leaves_the_state_alone():

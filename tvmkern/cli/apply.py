@@ -99,11 +99,11 @@ def run(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     # The taps may need the recording's rate, and a raw recording needs their antenna count.
-    states_rate = args.sample_rate_hz is None and formats.may_state_rate(args.input)
-    choice = channels.Choice(
-        args, _open(args, None).sample_rate_hz if states_rate else args.sample_rate_hz
-    )
-    recording, (rx, tx) = _open(args, choice.shape[1]), choice.shape
+    recording = _open(args, None) if formats.may_state_rate(args.input) else None
+    choice = channels.Choice(args, recording.sample_rate_hz if recording else args.sample_rate_hz)
+    rx, tx = choice.shape
+    if recording is None or recording.antennas != tx:
+        recording = _open(args, tx)
     outputs = formats.destination(args.output, types.CI16, args.output_type).files
     refuse_overwriting([*recording._files, *choice.files], outputs)
 

@@ -15,7 +15,7 @@ from tvmkern.radio.profiles import Profile
 
 LINE_OF_SIGHT_DOPPLER = 0.7  # of the maximum; TR 38.901, 7.7.2
 # A frame reaches this many Doppler periods each way. The cross-fade then keeps the correlation
-# within 0.005 of J0 for five periods, and within 0.04 at any lag.
+# within 0.005 of J0 for five periods, and within 0.05 at any lag.
 FRAME_PERIODS = 32
 # N tones give J0(x) up to x = 4 N, here 51 periods, where frames hardly overlap any more.
 _TONES = np.cos((np.arange(80) + 0.5) * np.pi / 160)
@@ -28,13 +28,14 @@ class Fading:
         self._seed = seed
         self._shape = (rx, tx, len(profile.delays_s))
         tx_ends, rx_ends = correlation.LEVELS[level]
-        self._roots = [correlation.root(*side) for side in ((rx_ends, rx), (tx_ends, tx))]
+        sides = ((rx_ends, rx), (tx_ends, tx))
+        self._roots = [correlation.root(*side).astype(np.float32) for side in sides]
         powers = profile.powers
         k_factor = 0.0 if profile.k_factor_db is None else 10 ** (profile.k_factor_db / 10)
         phase = self._generator(0).uniform(0, 2 * np.pi)
         self._line_of_sight = math.sqrt(powers[0] * k_factor / (k_factor + 1)) * np.exp(1j * phase)
         powers[0] /= k_factor + 1
-        self._amplitudes = np.sqrt(powers)
+        self._amplitudes = np.sqrt(powers).repeat(2).astype(np.float32)  # for I and for Q
         self._frames: dict[int, np.ndarray] = {}
 
     def _generator(self, *key: int) -> np.random.Generator:
@@ -43,9 +44,11 @@ class Fading:
     def _frame(self, number: int) -> np.ndarray:
         frame = self._frames.get(number)
         if frame is None:
-            shape = (2 * len(_TONES), 2 * math.prod(self._shape))
+            rx, tx, paths = self._shape
             generator = self._generator(1, int(number < 0), abs(number))
-            frame = generator.standard_normal(shape, np.float32)
+            white = generator.standard_normal((2 * len(_TONES), rx, tx, 2 * paths), np.float32)
+            across_tx = self._roots[1] @ (white * self._amplitudes)
+            frame = (self._roots[0] @ across_tx.reshape(len(white), rx, -1)).reshape(len(white), -1)
             self._frames = {**dict(list(self._frames.items())[-2:]), number: frame}
         return frame
 
@@ -55,7 +58,7 @@ class Fading:
         A tone at the fraction `f` of the maximum shift is raised by `droop * f**2`, which makes up
         for what interpolation between the results will take from it.
         """
-        white = np.zeros((len(periods), 2 * math.prod(self._shape)), np.float32)
+        parts = np.zeros((len(periods), 2 * math.prod(self._shape)), np.float32)
         earlier = np.floor(periods / FRAME_PERIODS)
         sizes = np.tile(1 + droop * _TONES**2, 2) / math.sqrt(2 * len(_TONES))
         for number in np.unique([earlier, np.ceil(periods / FRAME_PERIODS)]):
@@ -64,11 +67,8 @@ class Fading:
             angles = (2 * np.pi * since * _TONES).astype(np.float32)
             waves = np.hstack([np.cos(angles), np.sin(angles)])
             waves *= (np.cos(np.pi / 2 * since / FRAME_PERIODS) * sizes).astype(np.float32)
-            white[near] += waves @ self._frame(int(number))
-        rx, tx, paths = self._shape
-        across_tx = self._roots[1] @ white.reshape(-1, rx, tx, 2 * paths)
-        across_rx = self._roots[0] @ across_tx.reshape(-1, rx, tx * 2 * paths)
-        gains = across_rx.view(complex).reshape(-1, rx, tx, paths) * self._amplitudes
+            parts[near] += waves @ self._frame(int(number))
+        gains = parts.view(np.complex64).reshape(-1, *self._shape)
         turning = np.exp(2j * np.pi * LINE_OF_SIGHT_DOPPLER * periods)[:, None, None]
         gains[..., 0] += self._line_of_sight * (1 + droop * LINE_OF_SIGHT_DOPPLER**2) * turning
         return gains

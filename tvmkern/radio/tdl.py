@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import threading
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,10 +19,11 @@ from tvmkern.radio.fading import Fading
 from tvmkern.radio.profiles import Profile
 from tvmkern.radio.varying import Varying
 
-# Taps run straight from knot to knot. The fastest tone turns by this angle between two, which
-# leaves an error of 3/8 * angle**4 / 720 = -53 dB against the smooth process.
-_SEGMENT_RADIANS = 0.31
+# Taps run straight from knot to knot. The fastest tone turns by at most this angle between two,
+# which leaves an error of 3/8 * angle**4 / 720 = -50 dB against the smooth process.
+_SEGMENT_RADIANS = 0.37
 _LONGEST_SEGMENT = 2**23  # the kernel counts a segment's samples in float32
+_NARROWEST_HZ = 1e5  # below any 3GPP carrier, NB-IoT's 180 kHz included
 _FOREVER = 2**63
 _BLAS_LOCK = threading.Lock()
 
@@ -36,6 +38,13 @@ def _one_thread() -> Iterator[None]:
     """Knots take small matrix products, after which BLAS's threads would spin on every core."""
     with _BLAS_LOCK, _blas().limit(limits=1):
         yield
+
+
+def _segment_length(rate: float, doppler_hz: float) -> int:
+    """Samples between knots: a millisecond times a power of two, so that slots hold whole ones."""
+    longest_s = _SEGMENT_RADIANS / max(2 * math.pi * doppler_hz, 1e-9)
+    seconds = 1e-3 * 2.0 ** math.floor(math.log2(longest_s / 1e-3))
+    return max(1, min(int(seconds * rate + 1e-6), _LONGEST_SEGMENT))
 
 
 class TDL(Varying):
@@ -72,6 +81,9 @@ class TDL(Varying):
     ) -> None:
         self._profile = profiles.resolve(profile, delay_spread_s)
         self._rate = rate = quantities.sample_rate(sample_rate_hz)
+        if rate < _NARROWEST_HZ and self._profile.name in profiles.PROFILES:
+            flat = f"{self._profile.name} is all but flat at a sample rate of {rate:g}"
+            warnings.warn(f"{flat}; was Hz meant? For {rate:g} kHz pass {rate:g}e3", stacklevel=2)
         shape, seed = quantities.antennas((rx, tx)), checks.seed(seed)
         self._doppler_hz = quantities.real("doppler_hz", doppler_hz, 0, rate / 2)
         self._fading = Fading(self._profile, *shape, correlations.level(correlation), seed)
@@ -82,16 +94,14 @@ class TDL(Varying):
         self._delays = (places - paths.FILTER_DELAY + self._filter_delay).astype(np.int32)
         # The filters lose a little at the band's edges; one factor keeps the paths' ratios.
         power = self._profile.powers @ np.sum(filters**2, axis=1)
-        self._filters = filters * quantities.amplitude(gain_db) / math.sqrt(power)
+        self._filters = (filters * quantities.amplitude(gain_db) / power**0.5).astype(np.complex64)
 
         turn = 2 * math.pi * self._doppler_hz / rate
-        self._length = max(
-            1, int(_SEGMENT_RADIANS / max(turn, _SEGMENT_RADIANS / _LONGEST_SEGMENT))
-        )
+        self._length = _segment_length(rate, self._doppler_hz)
         # Chords cut an arc's corners by this much on average, so the knots lie that far outside.
         self._droop = turn**2 * (self._length**2 - 1) / 12
-        # Knots are made in batches of about 256 KB, at fixed places so that bits never vary.
-        self._batch = max(1, min(256, 2**14 // (math.prod(shape) * max(filters.shape))))
+        # Knots are made in batches of 256 KB, at fixed places so that bits never vary.
+        self._batch = max(1, min(256, 2**15 // (math.prod(shape) * max(filters.shape))))
         self._ramps: tuple[int, NDArray] = (-1, np.empty(0))
         extent = (len(self._delays), int(self._delays[-1]) + 1)
         super().__init__(
@@ -149,7 +159,7 @@ class TDL(Varying):
                 numbers * (self._length * self._doppler_hz / self._rate), self._droop
             )
             taps = gains.reshape(-1, gains.shape[-1]) @ self._filters
-        return taps.astype(np.complex64).reshape(*gains.shape[:-1], -1)
+        return taps.reshape(*gains.shape[:-1], -1)
 
     def _load(self, stream: Stream, position: int) -> tuple[int, int]:
         if not self._moving:

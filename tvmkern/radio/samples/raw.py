@@ -1,10 +1,11 @@
 """Headerless samples with the antennas interleaved, in a file, a pipe or a larger container."""
 
 import contextlib
+import select
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -51,13 +52,29 @@ def read_frames(
         yield frames.transpose(1, 0, 2)
 
 
+def _reader(file: Any) -> Callable[[int], bytes]:
+    """`file.read`, which on a silent pipe can sleep through a signal that came just before."""
+    if file.seekable():
+        return file.read
+
+    def read(count: int) -> bytes:
+        parts = []
+        while count:
+            if select.select([file], [], [], 0.2)[0]:
+                parts.append(file.read1(count))
+                count = count - len(parts[-1]) if parts[-1] else 0
+        return b"".join(parts)
+
+    return read
+
+
 def in_file(path: Path, header: Header, offset: int = 0) -> Recording:
     """The samples that start `offset` bytes into a file or a named pipe."""
 
     def frames(length: int) -> Iterator[np.ndarray]:
         with path.open("rb") as file:
             file.read(offset)
-            yield from read_frames(path, file.read, header, length)
+            yield from read_frames(path, _reader(file), header, length)
 
     return Recording(str(path), header, frames, (path,))
 
@@ -71,15 +88,16 @@ def open_raw(path: Path, kind: SampleType, antennas: int) -> Recording:
     if sys.stdin is None or sys.stdin.isatty():
         raise ValueError("standard input is not a pipe or a file; pipe samples in, or name a file")
     name, header = "standard input", Header(kind, antennas, None, antenna_axis=None)
-    return Recording(
-        name, header, lambda n: read_frames(name, sys.stdin.buffer.read, header, n), (PIPE,)
-    )
+    read = _reader(sys.stdin.buffer)
+    return Recording(name, header, lambda length: read_frames(name, read, header, length), (PIPE,))
 
 
 @contextlib.contextmanager
 def creating(path: Path) -> Iterator[IO[bytes]]:
     """A file that replaces `path` only once it is whole and closed."""
-    with replacing(path) as partial, partial.open("wb") as file:
+    # The name of a pipe such as /dev/stdout resolves to nothing that can be opened.
+    place = contextlib.nullcontext(path) if path.is_fifo() else replacing(path)
+    with place as partial, partial.open("wb") as file:
         yield file
 
 
