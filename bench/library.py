@@ -1,0 +1,151 @@
+"""Time the default export, and calls through its library beside the bare kernel.
+
+`python -m bench.library` saves the result, and writes it into docs/deploy.md.
+"""
+
+import ctypes
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from ctypes import c_int, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvmkern.conv import benchmark, reference, samples, workloads
+from tvmkern.conv.stream import Stream
+from tvmkern.core import build, emit, timing
+from tvmkern.core import isa as isas
+from tvmkern.core.isa import Isa
+from tvmkern.schedules.conv.kernel import Kernel
+from tvmkern.schedules.conv.state import stateful
+
+HERE = Path(__file__).parent
+RESULT = HERE / "results/library.json"
+PAGE = HERE.parent / "docs/deploy.md"
+ANTENNAS, LENGTH = 4, 8
+BLOCKS = (workloads.BLOCK, 7680, 1920)
+_SILENCE = 256  # before a block, for the bare kernel's halo
+
+
+def _table(rows: NDArray) -> NDArray:
+    return np.array([samples.address(row) for row in rows], np.int64)
+
+
+def _bare(stream: Stream, kernel: Kernel, n: int, x: NDArray, y: NDArray) -> timing.Repeat:
+    """The kernel alone on packed taps: no checks, no history and no edges."""
+    f, s, repeats, *arguments = stateful("bare", "repeats", "n", "x", "y")
+    with f.loop(repeats):
+        kernel.emit_run(f, s, *arguments)
+    loop = f.finish(kernel.isa)
+    functions = [*kernel.functions(), loop, emit.runtime_entry(loop, "run", kernel.isa)]
+    run = build.link(functions, kernel.isa, as_written=True)["run"]
+    return lambda count: run(stream.address, count, n, samples.address(x), samples.address(y))
+
+
+def _load(folder: Path) -> ctypes.CDLL:
+    linking = [f"-L{folder}/lib", f"-Wl,-rpath,{folder}/lib", "-ltvmkern", "-o", folder / "loop.so"]
+    compiling = ["cc", "-O2", "-shared", "-fPIC", f"-I{folder}/include", HERE / "library.c"]
+    subprocess.run([*compiling, *linking], check=True)
+    library = ctypes.CDLL(str(folder / "loop.so"))
+    library.stream.argtypes = [*[c_void_p] * 3, c_size_t, c_void_p, c_int, c_int]
+    library.tvmkern_channel_kernel.restype = ctypes.c_char_p
+    return library
+
+
+def measure_call(library: ctypes.CDLL, isa: Isa, block: int) -> dict[str, Any]:
+    """Best seconds for one block of each contender, once they match the reference."""
+    rng = np.random.default_rng(0)
+    taps = workloads.taps(rng, ANTENNAS, ANTENNAS, LENGTH)
+    padded = workloads.signal(rng, ANTENNAS, _SILENCE + block)
+    padded[:, :_SILENCE] = 0
+    x, y = padded[:, _SILENCE:], samples.aligned((ANTENNAS, block, 2), np.int16)
+    inputs, outputs = _table(x), _table(y)
+
+    stream = benchmark.open_stream(taps, np.arange(LENGTH, dtype=np.int32), isa)
+    kernel = stream.choice(block).kernel
+    whole = block - block % stream.field("granule")
+    channel, sizes = c_void_p(), (ANTENNAS, ANTENNAS, LENGTH, LENGTH - 1)
+    library.tvmkern_channel_create_with(ctypes.byref(channel), *sizes, isa.name.encode(), b"direct")
+
+    def through(new_taps: int | None) -> timing.Repeat:
+        rows = samples.address(inputs), samples.address(outputs)
+        return lambda count: library.stream(channel, *rows, block, new_taps, LENGTH, count)
+
+    contenders = {
+        "swapping": through(samples.address(taps)),
+        "library": through(None),
+        "bare": _bare(stream, kernel, whole, inputs, outputs),
+    }
+    exact = reference.convolve(x[:, :whole], taps)
+    for name, repeat in contenders.items():
+        y[...] = 0
+        library.tvmkern_channel_reset(channel)
+        repeat(1)
+        if reference.error(y[:, :whole], exact) > 1:
+            raise RuntimeError(f"the {name} result is wrong")
+    if library.tvmkern_channel_kernel(channel).decode() != kernel.name:
+        raise RuntimeError(f"the library did not run {kernel.name}")
+    times = timing.best_times(contenders, seconds=2)
+    times["bare"] *= block / whole
+    library.tvmkern_channel_destroy(channel)
+    seconds = {f"{name}_seconds": value for name, value in times.items()}
+    return {"isa": isa.name, "block": block, "kernel": kernel.name, **seconds}
+
+
+def measure() -> dict[str, Any]:
+    """Export with the command's defaults, then time calls."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, start = Path(name), time.perf_counter()
+        subprocess.run([sys.executable, "-m", "tvmkern", "export", folder], check=True)
+        seconds = time.perf_counter() - start
+        manifest = json.loads((folder / "share/tvmkern/manifest.json").read_text())
+        library = _load(folder)
+        conditions = benchmark.conditions()
+        del conditions["blas"]
+        return {
+            "command": "python -m bench.library",
+            "conditions": conditions,
+            "export_seconds": seconds,
+            "kernels": len(manifest["kernels"]),
+            "library_bytes": (folder / "lib/libtvmkern.so").stat().st_size,
+            "calls": [measure_call(library, i, n) for i in isas.worth_timing() for n in BLOCKS],
+        }
+
+
+def markdown(result: dict[str, Any]) -> str:
+    """The figures as docs/deploy.md shows them."""
+    conditions = result["conditions"]
+    lines = [
+        "| ISA | block | bare kernel | library | with `set_taps` before each block |",
+        "|---|--:|--:|--:|--:|",
+    ]
+    for call in result["calls"]:
+        bare = call["bare_seconds"]
+        others = (call["library_seconds"], call["swapping_seconds"])
+        cells = " | ".join(f"{each * 1e6:.1f} µs ({each / bare - 1:+.1%})" for each in others)
+        lines.append(f"| {call['isa']} | {call['block']:,} | {bare * 1e6:.1f} µs | {cells} |")
+    return "\n".join(lines) + (
+        f"\n\nThe default export took {result['export_seconds']:.0f} s, for {result['kernels']} "
+        f"kernels in a shared library of {result['library_bytes'] / 1e6:.1f} MB.\n"
+        f"Measured with `{result['command']}` on one core of an {conditions['cpu']}, "
+        f"TVM {conditions['versions']['apache-tvm']}; calls are the {conditions['statistic']}.\n"
+    )
+
+
+def main() -> None:
+    """Measure, save, and update the page."""
+    result = measure()
+    RESULT.write_text(json.dumps(result, indent=1) + "\n")
+    section = re.compile(r"(?<=<!-- library -->\n).*(?=<!-- /library -->)", re.DOTALL)
+    PAGE.write_text(section.sub(lambda _: markdown(result), PAGE.read_text()))
+    print(markdown(result))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+import json
+import re
+import subprocess
+
+import pytest
+
+from bench import library as bench
+from tests.conv.export.tools import HERE, build, need, run
+
+
+def test_before_and_after_give_the_same_samples(exported, tmp_path):
+    need("pkg-config")
+    if subprocess.run(["pkg-config", "--exists", "openblas"]).returncode:
+        pytest.skip("OpenBLAS's headers are not installed")
+    for name, code in re.findall(r"```c\n/\* (\w+) \*/\n(.*?)```", bench.PAGE.read_text(), re.S):
+        (tmp_path / f"{name}.c").write_text(code)
+    blas = run("pkg-config", "--cflags", "--libs", "openblas").replace("-I", "-isystem").split()
+    program = build(
+        exported, HERE / "migration.c", tmp_path / "both", f"-I{tmp_path}", *blas, "-lm"
+    )
+    assert int(run(program)) <= 1
+
+
+def test_the_page_shows_the_saved_figures():
+    assert bench.markdown(json.loads(bench.RESULT.read_text())) in bench.PAGE.read_text()
