@@ -1,11 +1,35 @@
 """Which FFT kernels a channel carries."""
 
 from tvmkern.conv import costs
-from tvmkern.conv.plan import Choice, Request
+from tvmkern.conv.plan import DEFAULT_RULE, Choice, Request
+from tvmkern.core import logs
 from tvmkern.schedules.conv.fft import product, tiling
 from tvmkern.schedules.conv.fft.kernel import Fft
 from tvmkern.schedules.conv.fft.sizing import MAX_SPAN
+from tvmkern.schedules.conv.fft.tiling import FftTiling
+from tvmkern.schedules.conv.spec import GRID_ANTENNAS
 from tvmkern.schedules.conv.state import Method
+
+
+def side_of(rx: int | None, tx: int | None) -> int:
+    """The square channel whose tuned tiling serves this shape, or every shape."""
+    widest = max(rx, tx) if rx and tx else 4
+    return max(side for side in GRID_ANTENNAS if side <= widest)
+
+
+def key_of(side: int) -> str:
+    """The name of a tiling's log."""
+    return f"fft_rx{side}_tx{side}"
+
+
+def _tiling(request: Request) -> tuple[FftTiling, str]:
+    def valid(decisions: logs.Decisions) -> bool:
+        return FftTiling(**decisions) in tiling.space(request.isa)
+
+    key = key_of(side_of(request.rx, request.tx))
+    if found := logs.find(costs.FAMILY, request.isa, key, valid, request.logs):
+        return FftTiling(**found.decisions), found.source
+    return tiling.default(request.isa), DEFAULT_RULE
 
 
 def _could_win(request: Request, count: int, span: int) -> bool:
@@ -34,10 +58,10 @@ def kernels_for(request: Request) -> list[Choice]:
             expected = (*expected, (span, span))
         if request.method == Method.AUTO and not any(_could_win(request, *e) for e in expected):
             return []
-    chosen = tiling.default(request.isa)
+    (chosen, source), weights = _tiling(request), costs.find(request.isa, request.logs)
     blocks = product.blocks_for(chosen.rx_block, request.rx, request.tx)
     forms = [True] if request.planar_only else [False] + [True] * (request.expected is None)
     return [
-        Choice(Fft(request.sample, planar, blocks, chosen, costs.DEFAULT, request.isa))
+        Choice(Fft(request.sample, planar, blocks, chosen, weights, request.isa), source)
         for planar in forms
     ]

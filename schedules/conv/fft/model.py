@@ -60,25 +60,20 @@ def fft_work(tiling: FftTiling, isa: Isa, shape: Shape, n: Expr) -> dict[str, Ex
         "fft_halo": quotient(shape.tx * shape.fft_parts * shape.fft_overlap, isa.lanes),
         "fft_batch": batches,
         "fft_batch_vector": batches * vectors * shape.fft_bits,
-        "fft_row": rows,
-        "fft_vector": rows * vectors,
         "fft_level": rows * vectors * shape.fft_bits,
         "fft_product": blocks * vectors * links,
     }
-    staged = tirx.min(blocks, most) * widest * size * 8
+    staged, lines = tirx.min(blocks, most) * widest * size * 8, size >> 3
     for level, room in _CACHE_LEVELS.items():
-        work[f"fft_rows_past_{level}"] = select(staged > room, rows * vectors, 0)
+        work[f"fft_rows_past_{level}"] = select(staged > room, rows * lines, 0)
         missing = staged + links * size * 8 > room
-        work[f"fft_bins_past_{level}"] = select(missing, batches * vectors * links, 0)
+        work[f"fft_bins_past_{level}"] = select(missing, batches * lines * links, 0)
     return work
 
 
 def bins_work(isa: Isa, rows: Expr, bits: Expr) -> dict[str, Expr]:
-    """The work of turning `rows` parts of links into bins."""
-    return {
-        "bins_row": rows,
-        "bins_level": rows * quotient(transforms.power(bits), isa.lanes) * bits,
-    }
+    """The work of turning `rows` parts of links into bins; spreading them out is one level more."""
+    return {"fft_level": rows * quotient(transforms.power(bits), isa.lanes) * (bits + 1)}
 
 
 @dataclass(frozen=True)
