@@ -27,8 +27,10 @@ def plane_of(word: Expr, plane: Expr, sample: Sample) -> Expr:
 def word_of(i: Expr, q: Expr, sample: Sample) -> Expr:
     """One sample from its parts; int16 is rounded to nearest, ties to even, and saturates."""
     if sample is CI16:
+        i, q = tirx.convert(i), tirx.convert(q)
+        integers = str(i.ty.dtype).replace("float", "int")  # of one lane or of many
         i, q = (
-            tirx.round(tirx.max(tirx.min(v, f32(32767)), f32(-32768))).astype("int32")
+            tirx.round(tirx.max(tirx.min(v, f32(32767)), f32(-32768))).astype(integers)
             for v in (i, q)
         )
         return (i & 0xFFFF) | (q << 16)
@@ -46,10 +48,20 @@ def taps_shape(rx: int, pairs: tuple[Expr, ...], products: int) -> tuple[Expr, .
 
 
 def _convolution(
-    spec: Spec, products: int, n: Expr, pairs: tuple[Expr, ...], source: Callable[..., Expr]
+    spec: Spec,
+    products: int,
+    n: Expr,
+    pairs: tuple[Expr, ...],
+    source: Callable[..., Expr],
+    copies: int = 1,
 ) -> tuple[te.Tensor, te.Tensor]:
     """`(h, y)`, where `source(*pair, plane, i)` is the delayed sample that meets `h[pair]`."""
-    h = te.placeholder(taps_shape(spec.rx, pairs, products), "float32", name="h")
+    shape = taps_shape(spec.rx, pairs, products)
+    h = te.placeholder((*shape, copies) if copies > 1 else shape, "float32", name="h")
+
+    def tap(i: Expr, *index: Expr) -> Expr:
+        return h[(*index, i % copies)] if copies > 1 else h[index]
+
     axes = [te.reduce_axis((0, extent), name) for extent, name in zip(pairs, "kt", strict=False)]
     # From -0.0, LLVM turns the first FMA of a short, unrolled sum into a plain product. Float
     # output starts from +0.0, so that silence comes out as all-zero bytes.
@@ -59,7 +71,7 @@ def _convolution(
     if products == 3:
         acc = te.compute(
             (spec.rx, 3, n),
-            lambda r, c, i: total(source(*axes, c, i) * h[(c, *axes, r)], axes),
+            lambda r, c, i: total(source(*axes, c, i) * tap(i, c, *axes, r), axes),
             name="acc",
         )
         sums = te.compute(
@@ -75,10 +87,10 @@ def _convolution(
         def term(r: Expr, c: Expr, i: Expr) -> Expr:
             x = source(*axes, p, i)
             if spec.rx > 2 or (spec.rx == 2 and spec.length != 1):
-                return x * h[(*axes, p, r, c)]
+                return x * tap(i, *axes, p, r, c)
             # The same product from half as many taps, which can then stay in registers.
             negated = tirx.reinterpret("float32", tirx.reinterpret("int32", x) ^ -(2**31))
-            return tirx.Select(c < p, negated, x) * h[(*axes, 0, r, (c + p) % 2)]
+            return tirx.Select(c < p, negated, x) * tap(i, *axes, 0, r, (c + p) % 2)
 
         sums = te.compute(
             (spec.rx, 2, n), lambda r, c, i: total(term(r, c, i), [*axes, p]), name="acc"
@@ -123,6 +135,23 @@ def sparse(spec: Spec, products: int, tile: int) -> tirx.PrimFunc:
     x = te.placeholder((pairs, pitch * 2 + n), "float32", name="x")
     h, y = _convolution(spec, products, n, (pairs,), lambda j, p, i: x[j, p * pitch + i])
     return te.create_prim_func([tiles, pairs, pitch, h, x, y])
+
+
+def gathered(spec: Spec, products: int, tile: int, copies: int) -> tirx.PrimFunc:
+    """`(tiles, pairs, h, x, y)`: as `sparse`, but `x[j]` is raw samples.
+
+    Each tap is stored `copies` times over, so that an FMA can take it straight from memory.
+    """
+    tiles, pairs = te.var("tiles"), te.var("pairs")
+    n = tiles * tile
+    x = te.placeholder((pairs, n), spec.sample.word, name="x")
+    planes = te.compute(
+        (pairs, 3 if products == 3 else 2, n),
+        lambda j, p, i: plane_of(x[j, i], p, spec.sample),
+        name="planes",
+    )
+    h, y = _convolution(spec, products, n, (pairs,), lambda j, p, i: planes[j, p, i], copies)
+    return te.create_prim_func([tiles, pairs, h, x, y])
 
 
 def split(sample: Sample, planes: int, tile: int) -> tirx.PrimFunc:

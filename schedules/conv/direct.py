@@ -7,6 +7,7 @@
         round, pack and store
 
 The forms differ in where samples are converted and in the number of products, and share the rest.
+With nothing staged to share, the register forms take the blocks of rx outermost.
 """
 
 from typing import Any
@@ -15,7 +16,7 @@ from tvm import s_tir, tirx
 
 from tvmkern.core import build
 from tvmkern.core.isa import Isa
-from tvmkern.schedules.conv import compute, rows, skew, staging
+from tvmkern.schedules.conv import compute, parking, rows, skew, staging
 from tvmkern.schedules.conv.intrinsics import pack_intrinsic
 from tvmkern.schedules.conv.spec import Sample, Spec, Tiling
 
@@ -50,7 +51,12 @@ def _tile_floats(spec: Spec, tiling: Tiling, isa: Isa) -> int:
 
 def scratch_floats(spec: Spec, tiling: Tiling, isa: Isa) -> int:
     """The size of a dense kernel's staged tiles."""
-    return _tile_floats(spec, tiling, isa) * (1 + tiling.pipelined)
+    return _tile_floats(spec, tiling, isa) * staging.SLOTS[tiling.pipelined]
+
+
+def copies(spec: Spec, tiling: Tiling, isa: Isa) -> int:
+    """How many times over each packed tap is stored: a vector's worth if it serves one FMA."""
+    return isa.lanes if spec.gathered and tiling.vectors == 1 else 1
 
 
 def workload(spec: Spec, tiling: Tiling, isa: Isa) -> tirx.PrimFunc:
@@ -58,8 +64,10 @@ def workload(spec: Spec, tiling: Tiling, isa: Isa) -> tirx.PrimFunc:
     tile = loop_samples(spec, tiling, isa)
     if spec.dense:
         func = compute.dense(spec, tiling.products, tile, halo(spec, tiling, isa))
-    else:
+    elif not spec.gathered:
         func = compute.sparse(spec, tiling.products, tile)
+    else:
+        func = compute.gathered(spec, tiling.products, tile, copies(spec, tiling, isa))
     return rows.with_rows(func, ("x", "y"))
 
 
@@ -91,7 +99,7 @@ def load_once(sch: s_tir.Schedule, planes: Handle, vector: Handle) -> None:
     sch.vectorize(sch.get_loops(words)[-1])
 
 
-def _stage(sch: s_tir.Schedule, planes: Handle, tile: Handle, lanes: int) -> None:
+def _stage(sch: s_tir.Schedule, planes: Handle, tile: Handle, lanes: int, woven: bool) -> None:
     _, lane = sch.split(sch.get_loops(planes)[-1], [None, lanes])
     sch.vectorize(lane)
     # As one block, a vector stays whole: region inference would trim the halo to the taps'
@@ -102,21 +110,18 @@ def _stage(sch: s_tir.Schedule, planes: Handle, tile: Handle, lanes: int) -> Non
     sch.annotate(antenna, staging.MARK, 1)
     sch.reorder(vector, plane)
     load_once(sch, whole, vector)
-    sch.unroll(plane)
-    if int(sch.get(vector).extent) <= 16:
+    _unroll(sch, plane, *[antenna] * woven)
+    if woven or int(sch.get(vector).extent) <= 16:
         sch.unroll(vector)
 
 
 def _pair_loops(sch: s_tir.Schedule, pairs: list[Handle], spec: Spec, unroll: int) -> list[Handle]:
     """Unroll `unroll` passes of the loops over taps and antennas; returns them, outermost first."""
-    if not spec.dense:
-        return pairs
-    tap, tx = pairs
-    assert spec.tx is not None
-    if unroll <= spec.tx:
-        outer, inner = sch.split(tx, [None, unroll])
+    if spec.tx is None or unroll <= spec.tx:
+        outer, inner = sch.split(pairs[-1], [None, unroll])
         sch.unroll(inner)
-        return [tap, outer, inner]
+        return [*pairs[:-1], outer, inner]
+    tap, tx = pairs
     outer, inner = sch.split(tap, [None, unroll // spec.tx])
     _unroll(sch, inner, tx)
     return [outer, inner, tx]
@@ -153,8 +158,10 @@ def apply(sch: s_tir.Schedule, spec: Spec, tiling: Tiling, isa: Isa) -> None:
     group, rx = sch.split(rx, [None, tiling.rx_block])
     steps = _steps(spec, tiling)
     tile, step, vector, out_lane = sch.split(sample, [None, steps, tiling.vectors, lanes])
-    sch.reorder(tile, group, step, rx, *part, vector, out_lane)
-    _unroll(sch, rx, *part, vector)
+    outer = (tile, group) if tiling.staged else (group, tile)
+    sch.reorder(*outer, step, rx, *part, vector, out_lane)
+    woven = tiling.pipelined == staging.WOVEN
+    _unroll(sch, *[group, step] * woven, rx, *part, vector)
 
     if three:
         combined = sch.get_sblock("combined")
@@ -189,19 +196,20 @@ def apply(sch: s_tir.Schedule, spec: Spec, tiling: Tiling, isa: Isa) -> None:
         sch.reverse_compute_at(parked, column, preserve_unit_loops=True)
         _as_vector_code(sch, parked, lanes)
 
-    if spec.dense:
+    if spec.dense or not tiling.staged:
         planes = sch.get_sblock("planes")
         sch.set_scope(planes, 0, "local")
         if tiling.staged:
-            _stage(sch, planes, tile, lanes)
+            _stage(sch, planes, tile, lanes, woven)
         else:
-            sch.compute_at(planes, pairs[-1], preserve_unit_loops=True)
+            sch.compute_at(planes, plane[0] if plane else column, preserve_unit_loops=True)
             _as_vector_code(sch, planes, lanes)
-    _cache_taps(sch, acc, None if taps_resident(spec, tiling, isa) else pairs[-1])
+    if copies(spec, tiling, isa) == 1:
+        _cache_taps(sch, acc, None if taps_resident(spec, tiling, isa) else pairs[-1])
     sch.decompose_reduction(acc, pairs[0])
 
     if in_turn:
-        sch.annotate(column, staging.PEEL, 1)
+        sch.annotate(column, parking.MARK, 1)
 
     if spec.planar:
         sch.vectorize(out_lane)
@@ -212,14 +220,15 @@ def apply(sch: s_tir.Schedule, spec: Spec, tiling: Tiling, isa: Isa) -> None:
 def lower(sch: s_tir.Schedule, name: str, spec: Spec, tiling: Tiling, isa: Isa) -> tirx.PrimFunc:
     """A scheduled kernel as a plain function over tables of row addresses.
 
-    Dense: `(tiles, h, x, y, scratch)`. Sparse: `(tiles, pairs, pitch, h, x, y, ahead)`, where
-    `ahead` holds a row of raw input to prefetch for each row of output.
+    Dense: `(tiles, h, x, y, scratch)`. Gathered: `(tiles, pairs, h, x, y)`. Sparse: `(tiles, pairs,
+    pitch, h, x, y, ahead)`, where `ahead` holds a row of raw input to prefetch for each of output.
     """
     func = build.plain_function(sch.mod["main"], name, isa)
-    func = staging.last_product_apart(func)
-    if not tiling.staged and (tiling.skew or tiling.steps > 1):
+    if tiling.products == 3 and tiling.staged:
+        func = parking.products_in_turn(func)
+    if spec.dense and not tiling.staged and (tiling.skew or tiling.steps > 1):
         func = skew.skewed(func, tiling.skew, tiling.steps)
     if spec.dense:
-        func = staging.in_workspace(func, _tile_floats(spec, tiling, isa), bool(tiling.pipelined))
-    tables = ("x", "y") if spec.dense else ("x", "y", "ahead")
+        func = staging.in_workspace(func, _tile_floats(spec, tiling, isa), tiling.pipelined)
+    tables = ("x", "y", "ahead") if tiling.staged and not spec.dense else ("x", "y")
     return build.with_aligned_stack(rows.through_tables(func, tables, tiling.prefetch))

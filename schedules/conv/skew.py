@@ -14,6 +14,7 @@ import tvm_ffi
 from tvm import tirx
 
 from tvmkern.core.build import on_stack
+from tvmkern.schedules.conv import staging
 from tvmkern.schedules.conv.compute import Expr
 
 _SLOTS_PER_SKEW = 0.5  # instructions between a result and its use, for each cycle of latency
@@ -36,12 +37,6 @@ class _Instruction:
     def latency(self) -> int:
         rounds = isinstance(self.node, tvm.ir.Call) and "lrint" in str(self.node.args[0])
         return _FLOAT_CYCLES if rounds or "float" in str(self.variable.ty) else _INTEGER_CYCLES
-
-
-def _statements(body: Any) -> list[Any]:
-    if isinstance(body, tirx.SeqStmt):
-        return [statement for part in body.seq for statement in _statements(part)]
-    return [body]
 
 
 def _constant(condition: Expr) -> bool:
@@ -166,14 +161,15 @@ def _hidden(register: Any, zero: Expr) -> Any:
     return tirx.BufferStore(register, tirx.reinterpret(str(register.dtype), bits), [0])
 
 
-def skewed(func: tirx.PrimFunc, skew: int, steps: int) -> tirx.PrimFunc:
-    """Pipeline a lowered kernel's one loop, and unroll it by `steps`.
-
-    The loop must run a multiple of `steps` times, and at least once.
-    """
-    *before, loop = _statements(func.body)
+def _pipelined(body: Any, skew: int, steps: int) -> Any:
+    *before, loop = staging.statements(body)
+    declarations = [each for each in before if isinstance(each, tirx.DeclBuffer)]
+    if isinstance(loop.extent, tirx.IntImm):  # the loop over blocks of receive antennas
+        inner = _pipelined(loop.body, skew, steps)
+        blocks = tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, inner)
+        return tirx.stmt_seq(*declarations, blocks)
     taps = [each for each in before if isinstance(each, tirx.BufferStore)]
-    instructions = _Step([*taps, *_statements(loop.body)], skew).instructions
+    instructions = _Step([*taps, *staging.statements(loop.body)], skew).instructions
     registers = _assign_stages(instructions, deepest=steps)
     depth, counter = -min(each.stage for each in instructions), loop.loop_var
 
@@ -193,12 +189,19 @@ def skewed(func: tirx.PrimFunc, skew: int, steps: int) -> tirx.PrimFunc:
     # With stages to drain, the last tile is written out after the loop.
     tiles = tirx.truncdiv(loop.extent, steps) - int(depth > 0)
     steady = tirx.stmt_seq(*passes(tile * steps, range(steps)))
-    body = tirx.stmt_seq(
-        *(each for each in before if isinstance(each, tirx.DeclBuffer)),
+    return tirx.stmt_seq(
+        *declarations,
         *(on_stack(tirx.AllocBuffer(register)) for register in registers),
         *passes(zero, range(-depth, 0)),
         *(_hidden(register, loop.extent >> 30) for register in registers),
         tirx.For(tile, zero, tiles, tirx.ForKind.SERIAL, steady),
         *passes(tiles * steps, range(steps if depth else 0), end=steps),
     )
-    return tirx.PrimFunc(func.params, body, func.ret_type, func.attrs)
+
+
+def skewed(func: tirx.PrimFunc, skew: int, steps: int) -> tirx.PrimFunc:
+    """Pipeline a lowered kernel's loop over steps, and unroll it by `steps`.
+
+    The loop must run a multiple of `steps` times, and at least once.
+    """
+    return tirx.PrimFunc(func.params, _pipelined(func.body, skew, steps), func.ret_type, func.attrs)

@@ -42,6 +42,7 @@ class Spec:
 
     With `tx` and `length` it is dense: delays 0 to `length - 1`, all known when it is compiled.
     Without, it is sparse: `rx` is one block of antennas and the rest is run-time data.
+    A sparse kernel reads the driver's ring, or, if `gathered`, the caller's samples.
     `planar` leaves the sums unrounded, as a row of I and a row of Q for each antenna.
     """
 
@@ -50,6 +51,7 @@ class Spec:
     tx: int | None = None
     length: int | None = None
     planar: bool = False
+    gathered: bool = False
 
     @property
     def dense(self) -> bool:
@@ -60,6 +62,7 @@ class Spec:
     def name(self) -> str:
         """Such as `conv_ci16_cf32_rx4_tx4_l8`: samples, taps, then the shape."""
         shape = f"tx{self.tx}_l{self.length}" if self.dense else "sparse"
+        shape += "_gathered" * self.gathered
         return f"conv_{self.sample.name}_cf32_rx{self.rx}_{shape}" + "_planar" * self.planar
 
 
@@ -74,7 +77,7 @@ class Tiling:
     steps: int = 1  # steps in a tile; a sparse kernel shares them among its transmit antennas
     unroll: int = 1  # (tap, transmit antenna) pairs in one pass of the inner loop
     prefetch: int = 0  # samples ahead; 0 leaves it to the hardware
-    pipelined: int = 0  # 1: convert the next tile before this tile's multiplications
+    pipelined: int = 0  # convert a later tile before (1) or among (2) this tile's products
     skew: int = 0  # in registers: how far apart a result and its use are put; see skew.py
 
     @property
@@ -94,11 +97,7 @@ class Tiling:
         return asdict(self)
 
     def __str__(self) -> str:
-        extras = [f"prefetch {self.prefetch}"] * bool(self.prefetch) + [
-            "pipelined"
-        ] * self.pipelined
-        extras += [f"skew {self.skew}"] * bool(self.skew)
-        block = f"{self.rx_block} rx by {self.vectors} vectors"
-        return ", ".join(
-            [self.form, block, f"steps {self.steps}", f"unroll {self.unroll}", *extras]
-        )
+        words = [self.form, f"{self.rx_block} rx by {self.vectors} vectors"]
+        words += [f"steps {self.steps}", f"unroll {self.unroll}"]
+        words += [f"{name} {n}" for name in ("prefetch", "skew") if (n := getattr(self, name))]
+        return ", ".join(words + [[], ["pipelined"], ["woven"]][self.pipelined])

@@ -1,4 +1,4 @@
-"""Move a staged tile from the stack to the channel's workspace, and convert it ahead of time."""
+"""Rewrites of a lowered staged kernel: where its tile lives, and when it is converted."""
 
 from typing import Any
 
@@ -10,54 +10,79 @@ from tvmkern.core.build import pointer
 
 BUFFER = "planes_local"
 MARK = "pragma_staging"  # the schedule's annotation on the loops that convert a tile
-PEEL = "pragma_products"  # and on the loop over three products
+
+# Tiles in the scratch for each value of `Tiling.pipelined`, which is also how far ahead it converts.
+SLOTS = (1, 2, 4)
+WOVEN = 2
 
 
-def _rewrite(node: Any, kind: type, change: Any) -> Any:
+def rewrite(node: Any, kind: type, change: Any) -> Any:
+    """Apply `change` to every node of a kind, innermost first."""
     return tvm_ffi.structural_map(node, (kind, change))
 
 
-def _pipelined(loop: Any, half: int) -> Any:
-    """Convert tile i + 1, into the other half of the scratch, before computing tile i.
+def statements(body: Any) -> list[Any]:
+    """A body as a flat list."""
+    if isinstance(body, tirx.SeqStmt):
+        return [statement for part in body.seq for statement in statements(part)]
+    return [body]
 
-    The loads of a tile then never wait for its stores to leave the store queue.
+
+def _in_slot(body: Any, first: Any) -> Any:
+    """Move every access to the staged tile on by `first` floats."""
+
+    def shift(buffer: Any, index: Any) -> Any:
+        if buffer.name != BUFFER:
+            return index
+        if isinstance(index, tirx.Ramp):
+            return tirx.Ramp(index.base + first, index.stride, index.lanes)
+        return index + tirx.truncdiv(first, tvm.DataType(str(buffer.dtype)).lanes)
+
+    def load(node: Any) -> Any:
+        return tirx.BufferLoad(node.source, [shift(node.source, node.indices[0])])
+
+    def store(node: Any) -> Any:
+        return tirx.BufferStore(node.buffer, node.value, [shift(node.buffer, node.indices[0])])
+
+    return rewrite(rewrite(body, tvm.ir.TensorLoad, load), tirx.BufferStore, store)
+
+
+def _woven(convert: list[Any], compute: list[Any]) -> list[Any]:
+    """Spread the conversions evenly among the multiplications."""
+    products = [
+        index
+        for index, each in enumerate(compute)
+        if isinstance(each, tirx.BufferStore) and isinstance(each.value, tirx.Add)
+    ]
+    places = [products[len(products) * i // len(convert)] for i in range(len(convert))]
+    pairs = [*zip(places, convert, strict=True), *enumerate(compute)]
+    return [statement for _, statement in sorted(pairs, key=lambda pair: pair[0])]
+
+
+def _pipelined(loop: Any, floats: int, ahead: int) -> Any:
+    """Convert a later tile, into another slot of the scratch, beside this tile's multiplications.
+
+    The loads of a tile then never wait for its stores to leave the store queue. Past the end the
+    last tile is converted again, so that nothing outside the input is read.
     """
-    convert, *compute = loop.body.seq
-    tile = loop.loop_var
+    (convert, *compute), tile = loop.body.seq, loop.loop_var
 
-    def in_half(body: Any, turn: Any) -> Any:
-        def shift(buffer: Any, index: Any) -> Any:
-            if buffer.name != BUFFER:
-                return index
-            if isinstance(index, tirx.Ramp):
-                return tirx.Ramp(index.base + (turn & 1) * half, index.stride, index.lanes)
-            return index + (turn & 1) * (half // tvm.DataType(str(buffer.dtype)).lanes)
+    def slot(turn: Any) -> Any:
+        return (turn & (SLOTS[ahead] - 1)) * floats
 
-        body = _rewrite(
-            body,
-            tvm.ir.TensorLoad,
-            lambda n: tirx.BufferLoad(n.source, [shift(n.source, n.indices[0])]),
-        )
-        return _rewrite(
-            body,
-            tirx.BufferStore,
-            lambda n: tirx.BufferStore(n.buffer, n.value, [shift(n.buffer, n.indices[0])]),
-        )
+    def converting(turn: Any) -> list[Any]:
+        which = tirx.min(turn, loop.extent - 1)
+        body = rewrite(convert.body, tvm.ir.Var, lambda v: which if v.same_as(tile) else v)
+        return statements(_in_slot(body, slot(turn)))
 
-    def converting(which: Any, turn: Any) -> Any:
-        body = _rewrite(convert, tvm.ir.Var, lambda v: which if v.same_as(tile) else v)
-        return in_half(body, turn)
-
-    zero = tirx.const(0, "int32")
-    ahead = converting(tirx.min(tile + 1, loop.extent - 1), tile + 1)
-    body = tirx.SeqStmt([ahead, *(in_half(part, tile) for part in compute)])
-    return tirx.SeqStmt(
-        [converting(zero, zero), tirx.For(tile, loop.min, loop.extent, loop.kind, body)]
-    )
+    later, now = converting(tile + ahead), statements(_in_slot(tirx.stmt_seq(*compute), slot(tile)))
+    body = tirx.stmt_seq(*(_woven(later, now) if ahead == WOVEN else [*later, *now]))
+    first = [each for turn in range(ahead) for each in converting(tirx.const(turn, "int32"))]
+    return tirx.stmt_seq(*first, tirx.For(tile, loop.min, loop.extent, loop.kind, body))
 
 
-def in_workspace(func: tirx.PrimFunc, floats: int, pipelined: bool) -> tirx.PrimFunc:
-    """Add a last parameter, the scratch, which holds the staged tile of `floats`, or two."""
+def in_workspace(func: tirx.PrimFunc, floats: int, pipelined: int) -> tirx.PrimFunc:
+    """Add a last parameter, the scratch, which holds `SLOTS[pipelined]` staged tiles of `floats`."""
     scratch = pointer("scratch", "float32")
 
     def declare(alloc: Any) -> Any:
@@ -72,27 +97,8 @@ def in_workspace(func: tirx.PrimFunc, floats: int, pipelined: bool) -> tirx.Prim
     def overlap(loop: Any) -> Any:
         first = loop.body.seq[0] if isinstance(loop.body, tirx.SeqStmt) else None
         marked = isinstance(first, tirx.AttrStmt) and first.attr_key == MARK
-        return _pipelined(loop, floats) if marked else loop
+        return _pipelined(loop, floats, pipelined) if marked else loop
 
-    body = _rewrite(func.body, tirx.For, overlap) if pipelined else func.body
-    body = _rewrite(_rewrite(body, tirx.AttrStmt, unmark), tirx.AllocBuffer, declare)
+    body = rewrite(func.body, tirx.For, overlap) if pipelined else func.body
+    body = rewrite(rewrite(body, tirx.AttrStmt, unmark), tirx.AllocBuffer, declare)
     return tirx.PrimFunc([*func.params, scratch], body, func.ret_type, func.attrs)
-
-
-def last_product_apart(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """Run the third product after the loop over the first two.
-
-    The loop makes the first two sums wait in memory; unrolled, LLVM would keep them as values and
-    spill inside the inner loops. The third goes straight from its registers to the output.
-    """
-
-    def peel(attr: Any) -> Any:
-        if attr.attr_key != PEEL:
-            return attr
-        loop, two = attr.body, tirx.const(2, "int32")
-        third = _rewrite(loop.body, tvm.ir.Var, lambda v: two if v.same_as(loop.loop_var) else v)
-        return tirx.stmt_seq(tirx.For(loop.loop_var, loop.min, two, loop.kind, loop.body), third)
-
-    body = _rewrite(func.body, tirx.AttrStmt, peel)
-    func = tirx.PrimFunc(func.params, body, func.ret_type, func.attrs)
-    return tirx.transform.ConvertSSA()(tvm.IRModule({"main": func}))["main"]

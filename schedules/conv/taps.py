@@ -97,17 +97,18 @@ def setter(isa: Isa) -> tirx.PrimFunc:
 
 @functools.cache
 def packer(isa: Isa) -> tirx.PrimFunc:
-    """`(state, products, block, length or 0, gain)`: lay taps out as `compute.taps_shape` says.
+    """`(state, products, block, length or 0, copies, gain)`: see `compute.taps_shape`.
 
     Each `block` of receive antennas follows the last. With a `length`, a tap's place is its delay.
     """
-    f, s, products, block, length, gain = stateful(
-        f"pack_taps_{isa.name}", "products", "block", "length", "gain:float32"
+    f, s, products, block, length, copies, gain = stateful(
+        f"pack_taps_{isa.name}", "products", "block", "length", "copies", "gain:float32"
     )
     taps, delays = f.array(s.taps, "float32"), f.array(s.delays, "int32")
     tx, count = f.let(s.tx), f.let(s.count)
     pairs = f.let(select(length > 0, length, count) * tx)
-    f.clear(s.packed_direct, s.rx * pairs * products * 4)
+    size = f.let(s.rx * pairs * products)
+    f.clear(s.packed_direct, size * 4)
     h = f.array(s.packed_direct, "float32")
     with f.loop(quotient(s.rx, block)) as group, f.loop(block) as r:
         base = f.let(group * pairs * block * products)
@@ -121,4 +122,8 @@ def packer(isa: Isa) -> tirx.PrimFunc:
             with f.otherwise():
                 for p, c, value in ((0, 0, re), (0, 1, im), (1, 0, -im), (1, 1, re)):
                     h[base + ((pair * 2 + p) * block + r) * 2 + c] += value
+    with f.when(copies > 1), f.loop(size) as i:
+        value = f.let(h[size - 1 - i])
+        with f.loop(copies) as lane:
+            h[(size - 1 - i) * copies + lane] = value
     return f.finish(isa)

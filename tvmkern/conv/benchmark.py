@@ -91,7 +91,7 @@ def measure(
     """Check, then time, whole streaming calls without the interpreter."""
     rx, tx, count = taps.shape
     x = workloads.signal(np.random.default_rng(0), tx, block)
-    y = samples.aligned((rx, block, 2), np.int16)
+    y = samples.output_for(x, (rx, block, 2), x.dtype)
     stream = open_stream(taps, delays, isa, method)
     contenders = {"kernel": _repeater(stream, x, y)}
     if default:

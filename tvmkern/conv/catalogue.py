@@ -6,6 +6,7 @@ from tvmkern.core import logs
 from tvmkern.schedules.conv import tiling
 from tvmkern.schedules.conv.direct_kernel import dense_serves, direct_kernel
 from tvmkern.schedules.conv.spec import (
+    CI16,
     GRID_ANTENNAS,
     GRID_LENGTHS,
     RX_BLOCKS,
@@ -47,7 +48,10 @@ def kernels_for(request: Request, *, tuned: bool = True) -> list[Choice]:
     planar = [Spec(request.sample, block, planar=True) for block in blocks]
     choices = []
     if not request.planar_only:
-        rounded = [*_dense_specs(request), *(Spec(request.sample, block) for block in blocks)]
+        rounded = _dense_specs(request)
+        if request.sample is CI16:  # splitting complex64 takes too many shuffles to do for each tap
+            rounded += [Spec(CI16, block, gathered=True) for block in blocks]
+        rounded += [Spec(request.sample, block) for block in blocks]
         choices += [(_tuned if tuned else _default)(spec, request) for spec in rounded]
     if request.planar_only or request.expected is None:
         choices += [_default(spec, request) for spec in planar]

@@ -196,7 +196,7 @@ class Channel:
         n, dropped = source.shape[1], bare and self._rx == 1
         shape = samples.shape_of(sample, self._rx, n)[dropped:]
         if out is None:
-            out = samples.aligned(shape, samples.dtype_of(sample))
+            out = samples.output_for(source, shape, samples.dtype_of(sample))
         else:
             samples.check_output(out, shape, sample)
         self._use(sample)

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from tvmkern.conv.checks import as_array
 from tvmkern.schedules.conv.spec import CF32, CI16, Sample
 
+PAGE = 4096
 INT16, COMPLEX64 = np.dtype(np.int16), np.dtype(np.complex64)
 
 
@@ -47,6 +48,21 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike, *, zeroed: bool = False) -
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8) if zeroed else np.empty(size + 64, np.uint8)
     return np.ndarray(shape, dtype, raw.data, -address(raw) % 64)
+
+
+def clear_of(source: int, target: int) -> int:
+    """Bytes to add to `target` so that it is 64-byte aligned and half a page from `source`.
+
+    Rows at one offset in their pages fight for the same cache sets, and loads seem to depend on
+    earlier stores. That costs the shortest channels a tenth of their speed.
+    """
+    return (source // 64 * 64 + PAGE // 2 - target) % PAGE
+
+
+def output_for(x: NDArray, shape: tuple[int, ...], dtype: np.dtype) -> NDArray:
+    """A new array for the result of `x`, placed as `clear_of` says."""
+    raw = np.empty(math.prod(shape) * dtype.itemsize + PAGE, np.uint8)
+    return np.ndarray(shape, dtype, raw.data, clear_of(address(x), address(raw)))
 
 
 def checked_input(x: Any, tx: int) -> tuple[NDArray, Sample, bool]:

@@ -5,14 +5,16 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from tvm import s_tir, tirx
 
-from tvmkern.conv import catalogue, reference, workloads
+from tvmkern.conv import catalogue, reference, samples, workloads
 from tvmkern.conv.stream import compile_module
+from tvmkern.core import assembly
 from tvmkern.core.isa import Isa
 from tvmkern.core.logs import Decisions
 from tvmkern.core.machine import Machine
-from tvmkern.core.task import Task, WrongResultError
+from tvmkern.core.task import Task, UnfitError, WrongResultError
 from tvmkern.core.timing import Repeat
 from tvmkern.schedules.conv import direct, tiling
 from tvmkern.schedules.conv.direct_kernel import direct_kernel
@@ -20,7 +22,7 @@ from tvmkern.schedules.conv.kernel import Kernel
 from tvmkern.schedules.conv.spec import Spec, Tiling
 from tvmkern.schedules.conv.state import HEADER_BYTES, SLOTS, Method
 
-_SPARSE_TAPS = 8
+_SPARSE_TAPS, _GATHERED_TAPS = 16, 4
 _CHECKED = 8192  # samples at each end of a block
 
 
@@ -30,6 +32,7 @@ class Problem:
     def __init__(self, machine: Machine, spec: Spec, block: int) -> None:
         rng = np.random.default_rng(0)
         rx, tx, count = spec.rx, spec.tx or spec.rx, spec.length or _SPARSE_TAPS
+        count = _GATHERED_TAPS if spec.gathered else count
         taps = workloads.taps(rng, rx, tx, count)
         delays = np.arange(count, dtype=np.int32)
         if not spec.dense:
@@ -39,7 +42,9 @@ class Problem:
         self._layout = (rx, tx, count, int(delays.max()), int(Method.DIRECT), 0)
         self._pitch = block * spec.sample.bytes
         self._taps, self._delays, self._x = map(machine.copy, (taps, delays, x))
-        self._y = machine.copy(np.zeros((rx, *x.shape[1:]), x.dtype))
+        self._y = machine.copy(np.zeros(rx * self._pitch + samples.PAGE, np.uint8))
+        self._y_form = (rx, *x.shape[1:]), x.dtype
+        self._y_offset = samples.clear_of(self._x.address, self._y.address)
 
         # The ends of the second of two such blocks, which has history.
         twice, reach = np.concatenate([x, x], axis=1), int(delays.max())
@@ -60,12 +65,12 @@ class Problem:
         module["set_taps"](state.address, self._taps.address, self._delays.address, self._count)
 
         def args(repeats: int) -> tuple[int, ...]:
-            rows = (self._x.address, self._pitch, self._y.address, self._pitch)
+            rows = (self._x.address, self._pitch, self._y.address + self._y_offset, self._pitch)
             return (state.address, repeats, self._block, *rows)
 
         self._y.clear()
         module["process"](*args(2))
-        y = self._y.read()
+        y: NDArray = np.ndarray(*self._y_form, self._y.read().data, self._y_offset)
         for start, exact in self._exact.items():
             if (error := reference.error(y[:, start : start + _CHECKED], exact)) > 1:
                 raise WrongResultError(f"its error is {error:.3g} times what is allowed")
@@ -74,7 +79,7 @@ class Problem:
 
 @dataclass
 class DirectTask(Task):
-    """A dense cell, or the sparse kernel of one antenna block on a square channel of 8 taps."""
+    """A dense cell, or a sparse kernel on a square channel with delays within 1,024 samples."""
 
     spec: Spec
     isa: Isa
@@ -102,7 +107,10 @@ class DirectTask(Task):
         direct.apply(sch, self.spec, Tiling(**decisions), self.isa)
 
     def build(self, decisions: Decisions) -> Repeat:
-        return self._problem.checked(direct_kernel(self.spec, Tiling(**decisions), self.isa))
+        kernel = direct_kernel(self.spec, Tiling(**decisions), self.isa)
+        if decisions != self.default() and assembly.spills(kernel.functions()[0], self.isa):
+            raise UnfitError("its inner loop spills")
+        return self._problem.checked(kernel)
 
     def features(self, decisions: Decisions) -> list[float]:
         spec, chosen = self.spec, Tiling(**decisions)

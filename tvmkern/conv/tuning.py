@@ -10,14 +10,13 @@ from tvmkern.core import isa as isas
 from tvmkern.core.isa import Isa
 from tvmkern.core.machine import Machine, RemoteMachine
 from tvmkern.core.search import Outcome, search
-from tvmkern.schedules.conv.direct_kernel import dense_serves
+from tvmkern.schedules.conv.direct_kernel import dense_serves, gathered_pairs
 from tvmkern.schedules.conv.spec import (
     CI16,
     GRID_ANTENNAS,
     GRID_LENGTHS,
     MAX_TAPS,
     RX_BLOCKS,
-    Sample,
     Spec,
     rx_block,
 )
@@ -25,21 +24,26 @@ from tvmkern.schedules.conv.spec import (
 TRIALS = 32
 
 
+def _spec_of(rx: int, tx: int, length: int) -> Spec:
+    """The kernel that runs a dense channel."""
+    cells = [cell for cell in GRID_LENGTHS if dense_serves(cell, length, length)]
+    if cells and rx == tx and rx in GRID_ANTENNAS:
+        return Spec(CI16, rx, tx, cells[0])
+    return Spec(CI16, rx_block(rx), gathered=tx * length <= gathered_pairs(rx_block(rx)))
+
+
 def specs_for(
-    shapes: Sequence[tuple[int, int]] | None, lengths: Sequence[int] | None, sample: Sample = CI16
+    shapes: Sequence[tuple[int, int]] | None, lengths: Sequence[int] | None
 ) -> list[Spec]:
     """The kernels that run these channels. With no `lengths`, the grid's and the sparse ones."""
     specs = []
     for rx, tx in shapes or [(n, n) for n in GRID_ANTENNAS]:
         checks.antennas(rx, tx)
         for length in lengths or GRID_LENGTHS:
-            length = checks.whole_number(length, "a length", 1, MAX_TAPS)
-            cells = [cell for cell in GRID_LENGTHS if dense_serves(cell, length, length)]
-            dense = cells and rx == tx and rx in GRID_ANTENNAS
-            specs.append(Spec(sample, rx, tx, cells[0]) if dense else Spec(sample, rx_block(rx)))
+            specs.append(_spec_of(rx, tx, checks.whole_number(length, "a length", 1, MAX_TAPS)))
     if not lengths:
         blocks = [rx_block(rx) for rx, _ in shapes] if shapes else RX_BLOCKS
-        specs += [Spec(sample, block) for block in blocks]
+        specs += [Spec(CI16, block, gathered=few) for few in (True, False) for block in blocks]
     return list(dict.fromkeys(specs))
 
 

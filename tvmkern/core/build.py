@@ -11,6 +11,9 @@ from tvm.tirx.build import codegen_build
 
 from tvmkern.core.isa import Isa
 
+# An interrupt in a Python callback under TVM would otherwise come back as an empty RuntimeError.
+tvm_ffi.register_error("KeyboardInterrupt", KeyboardInterrupt)
+
 # TVM's registries and LLVM's start-up are not safe to enter from two threads.
 COMPILER_LOCK = threading.RLock()
 

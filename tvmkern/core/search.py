@@ -16,12 +16,13 @@ from tvm.s_tir import meta_schedule as ms
 from tvmkern.core import isa, logs, settings, timing
 from tvmkern.core.cost_model import CostModel
 from tvmkern.core.logs import Decisions
-from tvmkern.core.task import Task, WrongResultError
+from tvmkern.core.task import Task, UnfitError, WrongResultError
 
 _BATCH = 4  # trials between updates of the model; one of them is drawn at random
 _POOL = 96  # untried candidates of each kind that are ranked for a batch
 _FINALISTS = 4
 _TRIAL_S, _FINAL_S = 0.06, 0.6
+_RULED_OUT = 1.5  # the time that the model is told, so that it avoids the like
 _LEAST_GAIN = 1.005  # anything less is within the noise, and the default stays
 
 
@@ -82,7 +83,7 @@ class _Search:
         self.space = [task.default(), *(d for d in task.space() if d != task.default())]
         earlier = _read_to_continue(path)
         trials = earlier.get("trials") if earlier.get("setting") == task.setting else None
-        # A trial's `time` is over the default's, beside it; None if its result was wrong.
+        # A trial's `time` is over the default's, beside it; None if it was ruled out.
         self.trials: list[dict[str, Any]] = [
             trial
             for trial in (trials if isinstance(trials, list) else [])
@@ -99,8 +100,8 @@ class _Search:
         logs.write(self.path, {**content, "trials": self.trials})
 
     def learn(self, trials: list[dict[str, Any]]) -> None:
-        if timed := [trial for trial in trials if trial["time"]]:
-            self.model.learn(self.task, [t["decisions"] for t in timed], [t["time"] for t in timed])
+        times = [trial["time"] or _RULED_OUT for trial in trials]
+        self.model.learn(self.task, [trial["decisions"] for trial in trials], times)
 
     def leaders(self) -> list[Decisions]:
         timed = sorted((t for t in self.trials if t["time"]), key=lambda trial: trial["time"])
@@ -140,6 +141,8 @@ class _Search:
             ratio = round(times[1] / times[0], 4)
         except WrongResultError as error:
             warnings.warn(f"{self.task.key} with {decisions} is ruled out: {error}", stacklevel=2)
+            ratio = None
+        except UnfitError:
             ratio = None
         self.trials.append({"decisions": decisions, "time": ratio})
         self.save()
@@ -209,16 +212,16 @@ def search(
     """
     cpu, model, outcomes = cpu or isa.cpu_family(), CostModel(seed), []
     manifest = {"cpu": cpu, "versions": logs.versions(), "seed": seed, "command": command}
-    total = trials * len(tasks)
-    with tqdm(total=total, unit="trial", disable=not progress, mininterval=1) as bar:
-        for task in tasks:
+    root = root or settings.user_logs()
+    folders = [logs.folder_of(root, task.family, task.isa, cpu) for task in tasks]
+    for folder in dict.fromkeys(folders):
+        _read_to_continue(folder / logs.MANIFEST)
+        logs.write(folder / logs.MANIFEST, {"isa": folder.parent.name, **manifest})
+    with tqdm(total=trials * len(tasks), unit="trial", disable=not progress, mininterval=1) as bar:
+        for task, folder in zip(tasks, folders, strict=True):
             bar.set_description(f"{task.key} {task.isa.name}")
-            folder = logs.folder_of(root or settings.user_logs(), task.family, task.isa, cpu)
-            _read_to_continue(folder / logs.MANIFEST)
-            logs.write(folder / logs.MANIFEST, {"isa": task.isa.name, **manifest})
-            outcomes.append(
-                _Search(task, folder / f"{task.key}.json", model, seed).run(trials, bar)
-            )
+            path = folder / f"{task.key}.json"
+            outcomes.append(_Search(task, path, model, seed).run(trials, bar))
     return outcomes
 
 

@@ -15,6 +15,10 @@ class WrongResultError(RuntimeError):
     """A candidate does not match the reference."""
 
 
+class UnfitError(RuntimeError):
+    """A candidate compiled badly, and is not worth timing."""
+
+
 class Task(abc.ABC):
     """One hand schedule on one problem. Decisions are whole numbers by name, in a fixed order."""
 

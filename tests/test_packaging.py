@@ -1,0 +1,37 @@
+"""A wheel holds the linked folders, and works from a read-only place outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+SOURCES = ("tvmkern", "schedules", "tuning_logs")
+
+
+def test_the_wheel_is_complete_and_runs_the_demo(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    for name in SOURCES:
+        skip = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=skip)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    build = "from setuptools import build_meta; build_meta.build_wheel('..')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    zipfile.ZipFile(wheel).extractall(site)
+
+    for name in SOURCES:
+        installed = site / "tvmkern" / ("" if name == "tvmkern" else name)
+        for path in (source / name).rglob("*.*"):
+            assert (installed / path.relative_to(source / name)).exists(), path
+    before = sorted(site.rglob("*"))
+    code = (
+        "import sys, tvmkern.cli.main as m; assert m.__file__.startswith(sys.argv[1]);"
+        "sys.exit(m.main(['demo']))"
+    )
+    env = {**os.environ, "PYTHONPATH": str(site)}
+    subprocess.run([sys.executable, "-Bc", code, site], cwd=site, env=env, check=True)
+    assert sorted(site.rglob("*")) == before
