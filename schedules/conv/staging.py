@@ -11,7 +11,7 @@ from tvmkern.core.build import pointer
 BUFFER = "planes_local"
 MARK = "pragma_staging"  # the schedule's annotation on the loops that convert a tile
 
-# Tiles in the scratch for each value of `Tiling.pipelined`, which is also how far ahead it converts.
+# Tiles in the scratch, by `Tiling.pipelined`, which is also how many tiles ahead it converts.
 SLOTS = (1, 2, 4)
 WOVEN = 2
 
@@ -82,7 +82,7 @@ def _pipelined(loop: Any, floats: int, ahead: int) -> Any:
 
 
 def in_workspace(func: tirx.PrimFunc, floats: int, pipelined: int) -> tirx.PrimFunc:
-    """Add a last parameter, the scratch, which holds `SLOTS[pipelined]` staged tiles of `floats`."""
+    """Add a last parameter, the scratch, for `SLOTS[pipelined]` staged tiles of `floats`."""
     scratch = pointer("scratch", "float32")
 
     def declare(alloc: Any) -> Any:

@@ -12,6 +12,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """Add the options."""
     options.add_cells(parser)
     parser.add_argument(
+        "--family",
+        choices=(*tuning.FAMILIES, "gnn"),
+        help="only the direct (conv), FFT or GNN kernels; by default conv and fft",
+    )
+    parser.add_argument(
+        "--width", type=options.list_of(options.count), help="feature widths, for --family gnn"
+    )
+    parser.add_argument(
         "--trials",
         type=options.count,
         default=tuning.TRIALS,
@@ -22,20 +30,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the search (%(default)s)")
 
 
+def _tune(args: argparse.Namespace) -> list[search.Outcome]:
+    common = {"trials": args.trials, "logs": args.logs, "seed": args.seed, "progress": True}
+    others = ("shape", "length", "rpc") if args.family == "gnn" else ("width",)
+    if misplaced := [name for name in others if getattr(args, name)]:
+        relation = "does not go" if args.family == "gnn" else "goes only"
+        raise ValueError(f"--{misplaced[0]} {relation} with --family gnn")
+    if args.family == "gnn":
+        from tvmkern import gnn
+
+        return gnn.tune(args.width, isa=args.isa, **common)
+    cells = (args.shape, args.length, args.isa)
+    return tuning.tune(*cells, family=args.family, block=args.block, rpc=args.rpc, **common)
+
+
 def run(args: argparse.Namespace) -> None:
     """Tune, then print before and after."""
     try:
-        outcomes = tuning.tune(
-            args.shape,
-            args.length,
-            args.isa,
-            block=args.block,
-            trials=args.trials,
-            logs=args.logs,
-            rpc=args.rpc,
-            seed=args.seed,
-            progress=True,
-        )
+        outcomes = _tune(args)
     except KeyboardInterrupt:
         print("Every finished trial is logged; the same command goes on.", file=sys.stderr)
         raise

@@ -72,9 +72,14 @@ def open_stream(
     return stream
 
 
-def _repeater(stream: Stream, x: NDArray, y: NDArray) -> timing.Repeat:
+def repeater(stream: Stream, x: NDArray, y: NDArray) -> timing.Repeat:
+    """Streaming calls from an emitted loop, without the interpreter."""
     arguments = (x.shape[1], samples.address(x), x.strides[0], samples.address(y), y.strides[0])
-    return lambda count: stream.run(stream.address, count, *arguments)
+
+    def repeat(count: int, _alive: object = (x, y)) -> None:
+        stream.run(stream.address, count, *arguments)
+
+    return repeat
 
 
 def measure(
@@ -93,9 +98,9 @@ def measure(
     x = workloads.signal(np.random.default_rng(0), tx, block)
     y = samples.output_for(x, (rx, block, 2), x.dtype)
     stream = open_stream(taps, delays, isa, method)
-    contenders = {"kernel": _repeater(stream, x, y)}
+    contenders = {"kernel": repeater(stream, x, y)}
     if default:
-        contenders["default"] = _repeater(open_stream(taps, delays, isa, method, False), x, y)
+        contenders["default"] = repeater(open_stream(taps, delays, isa, method, False), x, y)
     if cgemm:
         gemm = CopyAndGemm(taps, delays, block)
         contenders["cgemm"] = timing.looped(lambda: gemm.process(x, y))

@@ -1,10 +1,11 @@
-"""Tune the direct kernels for a CPU."""
+"""Tune the channel kernels for a CPU."""
 
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
-from tvmkern.conv import checks, workloads
+from tvmkern.conv import checks, fft_tuning, workloads
 from tvmkern.conv.trial import DirectTask
 from tvmkern.core import isa as isas
 from tvmkern.core.isa import Isa
@@ -21,7 +22,8 @@ from tvmkern.schedules.conv.spec import (
     rx_block,
 )
 
-TRIALS = 32
+TRIALS = 20
+FAMILIES = ("conv", "fft")
 
 
 def _spec_of(rx: int, tx: int, length: int) -> Spec:
@@ -63,6 +65,7 @@ def tune(
     lengths: Sequence[int] | None = None,
     isa: str | Sequence[str] | None = None,
     *,
+    family: str | None = None,
     block: int = workloads.BLOCK,
     trials: int = TRIALS,
     logs: str | os.PathLike[str] | None = None,
@@ -70,11 +73,12 @@ def tune(
     seed: int = 0,
     progress: bool = False,
 ) -> list[Outcome]:
-    """Search for the fastest int16 direct kernels, and log them for channels made afterwards.
+    """Search for the fastest int16 kernels, and log them for channels made afterwards.
 
     shapes   `(rx, tx)` pairs; by default the grid's
     lengths  tap counts; by default the grid's, and the sparse kernels too
     isa      by default every vector instruction set that the CPU has
+    family   "conv" (direct) or "fft"; by default both, or only "conv" if `lengths` are all short
     block    samples in the calls that are timed
     trials   for each kernel, counting those already logged, so an interrupted search resumes
     logs     the folder; by default `TVMKERN_LOGS`, or one in the user's data folder
@@ -83,19 +87,28 @@ def tune(
     block = checks.whole_number(block, "block", 1, 2**24)
     trials = checks.whole_number(trials, "trials", 1, 10**6)
     seed = checks.whole_number(seed, "seed", 0, 2**32 - 1)
+    if family is not None and family not in FAMILIES:
+        raise ValueError(f"family is {family!r}; choose from {', '.join(FAMILIES)}")
     specs = specs_for(shapes, lengths)
     machine = RemoteMachine(rpc) if rpc else Machine()
     chosen = _isas([isa] if isinstance(isa, str) else isa, machine)
+
     words = ["tvmkern tune"]
+    words += [f"--family {family}"] if family else []
     words += ["--shape " + ",".join(f"{rx}x{tx}" for rx, tx in shapes)] if shapes else []
     words += ["--length " + ",".join(map(str, lengths))] if lengths else []
     words += ["--isa " + ",".join(each.name for each in chosen)]
-    return search(
-        [DirectTask(spec, each, block, machine) for each in chosen for spec in specs],
-        trials=trials,
-        command=" ".join([*words, f"--block {block} --trials {trials} --seed {seed}"]),
-        root=None if logs is None else Path(logs),
-        seed=seed,
-        cpu=machine.cpu,
-        progress=progress,
-    )
+    options: dict[str, Any] = {
+        "trials": trials,
+        "command": " ".join([*words, f"--block {block} --trials {trials} --seed {seed}"]),
+        "root": None if logs is None else Path(logs),
+        "seed": seed,
+        "progress": progress,
+    }
+    outcomes = []
+    if family != "fft":
+        tasks = [DirectTask(spec, each, block, machine) for each in chosen for spec in specs]
+        outcomes += search(tasks, cpu=machine.cpu, **options)
+    if family == "fft" or (family is None and (not lengths or max(lengths) > GRID_LENGTHS[-1])):
+        outcomes += fft_tuning.tune(shapes, chosen, machine, block=block, **options)
+    return outcomes
