@@ -1,8 +1,8 @@
 """Measure the GNN compiler, save the results, and write the tables of docs/gnn-performance.md.
 
-    python -m bench.gnn --graphs DIR            every case; DIR holds aifb.npz and cora.npz
-    python -m bench.gnn --graphs DIR speed      the cases whose names start so
-    python -m bench.gnn --tables                only the tables, from the saved results
+python -m bench.gnn --graphs DIR            every case; DIR holds aifb.npz and cora.npz
+python -m bench.gnn --graphs DIR speed      the cases whose names start so
+python -m bench.gnn --tables                only the tables, from the saved results
 """
 
 import argparse
@@ -26,6 +26,7 @@ CASES = [
     *(f"{case}/{layer}" for case in ("speed", "ablation", "sampled") for layer in LAYERS),
     *(f"cora/{layer}" for layer in _CORA),
     *(f"{case}/{layer}" for case in ("compiling", "accuracy") for layer in (*LAYERS, *_CORA)),
+    *(f"bare/{width}" for width in (32, 128)),
     *(f"memory/{layer}/{who}" for layer in LAYERS for who in ("eager", "ours")),
     *(
         f"scale/{layer}/{size}"
@@ -40,13 +41,15 @@ def measure(name: str, graphs: Path) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
     case, *words = name.split("/")
-    result = getattr(cases, case)(*([] if case == "scale" else [graphs]), *words)
+    result = getattr(cases, case)(*([] if case in ("scale", "bare") else [graphs]), *words)
     print(name, json.dumps(result))
     versions = {**logs.versions(), **{p: version(p) for p in ("torch", "torch-geometric")}}
     conditions = {"cpu": isa.cpu_name(), "isa": isa.resolve().name, "versions": versions}
     saved = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     saved = saved if saved.get("conditions") == conditions else {"conditions": conditions}
-    lines = (f" {json.dumps(k)}: {json.dumps(v)}" for k, v in sorted({**saved, name: result}.items()))
+    lines = (
+        f" {json.dumps(k)}: {json.dumps(v)}" for k, v in sorted({**saved, name: result}.items())
+    )
     with replacing(RESULTS) as partial:
         partial.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

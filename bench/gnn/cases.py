@@ -16,8 +16,14 @@ import torch
 from bench.gnn import workloads
 from bench.gnn.workloads import Workload
 from tvmkern import gnn
+from tvmkern.core import isa
+from tvmkern.gnn import memory as arrays
 from tvmkern.gnn import passes
+from tvmkern.gnn.graph import Graph, Indices, build
+from tvmkern.gnn.launch import Worklist, bits
+from tvmkern.gnn.library import library
 from tvmkern.gnn.passes import stitch
+from tvmkern.schedules.gnn.sparse import Spmm
 
 Step = Callable[[], object]
 Result = dict[str, Any]
@@ -104,13 +110,49 @@ def cora(folder: Path, layer: str) -> Result:
 
 
 def compiling(folder: Path, layer: str) -> Result:
-    """Seconds of CPU for the first `compile` in a process, and for one of a fresh model after it."""
+    """Seconds of CPU for the first `compile` in a process, and for a fresh model after it."""
     found = {}
     for name in ("first", "again"):
         work, start = _load(folder, layer), time.process_time()
         _compile(work)
         found[name] = round(time.process_time() - start, 2)
     return found
+
+
+def bare(width: str) -> Result:
+    """One SpMM out of the cache, against `embedding_bag`; both write a new output."""
+    nodes, count, columns = 500_000, 4_000_000, int(width)
+    x, edges = torch.randn(nodes, columns), torch.randint(nodes, (2, count))
+    kernels, graph = library(isa.resolve()), Graph(Indices.of(edges), nodes, nodes)
+    build([graph], kernels)
+    side, ones, zeros = graph.by_dst, torch.ones(1), torch.zeros(count + 64, dtype=torch.int32)
+    far, indptr = (
+        torch.from_numpy(graph.read(*a)) for a in ((side.far, count), (side.indptr, side.rows))
+    )
+    rows = torch.arange(side.rows, dtype=torch.int32)
+
+    def ours() -> torch.Tensor:
+        out, worklist = arrays.empty(side.rows, columns), Worklist(torch.get_num_threads())
+        reading = (
+            side.indptr,
+            side.far,
+            x.data_ptr(),
+            columns,
+            ones.data_ptr(),
+            zeros.data_ptr(),
+            0,
+        )
+        writing = (out.data_ptr(), rows.data_ptr(), columns, False, bits(1.0))
+        sweep = worklist.sweep(0, None, nodes)
+        sweep.add(Spmm(1, columns, "each"), side.cuts, *reading, *writing, work=count * columns)
+        worklist.finish(kernels).run()
+        return out
+
+    def theirs() -> torch.Tensor:
+        return torch.nn.functional.embedding_bag(far, x, indptr, mode="sum")
+
+    torch.testing.assert_close(ours(), theirs())
+    return _on_each_thread_count({"embedding_bag": (theirs, 1), "ours": (ours, 1)}, 3)
 
 
 def _megabytes(field: str) -> float:

@@ -111,7 +111,7 @@ def test_a_stream_of_graphs_keeps_only_the_latest(monkeypatch):
     gc.disable()
     try:
         for seed in range(1, 9):
-            fast(*homogeneous(seed)).sum().backward()
+            fast(*homogeneous(seed, count=1234)).sum().backward()
         assert [ref() is not None for ref in built] == [False] * 6 + [True] * stage.RECENT
     finally:
         gc.enable()

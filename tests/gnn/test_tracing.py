@@ -4,6 +4,7 @@ import copy
 import functools
 import itertools
 import random
+import time
 import types
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Batch, Data, HeteroData
 
 from tests.gnn import support
 from tests.gnn.support import HIDDEN, IN, OUT, Hetero, Plain, agree, close, compiled, whole
@@ -83,6 +84,7 @@ UNTRACED = {
     "no_grad": without_grad,
     "custom backward": lambda m, h: Reverse.apply(h),
     "seeded": seeded,
+    "own generator": lambda m, h: h + torch.rand(1, generator=torch.Generator().manual_seed(1)),
 }
 
 
@@ -169,6 +171,8 @@ def test_side_effects_happen_once_a_call_and_not_when_compiling():
         lambda m, h: h * np.random.rand(),
         lambda m, h: h * m.rng.random(),
         lambda m, h: h * next(m.count),
+        lambda m, h: h * np.random.default_rng().random(),
+        lambda m, h: h * (time.time_ns() % 1_000_003),
     ],
 )
 def test_numbers_from_python_are_not_frozen(code):
@@ -240,6 +244,10 @@ def test_other_arguments_are_checked_at_each_call():
     for rows in range(6, 20):  # in the end it stops tracing, and still compiles the layers
         agree(fast, model, *args, rows)
     assert "change at every call" in fast.explain()
+    with torch.no_grad():
+        for _ in range(64):
+            fast(*args, 20)
+    assert whole(fast)
 
 
 def test_arguments_that_the_model_changes_are_changed_once():
@@ -279,6 +287,25 @@ def test_a_data_object_is_an_argument():
     fast = compiled(model := OnData(), data(0))
     agree(fast, model, data(1))
     assert whole(fast)
+
+
+def test_a_batchs_number_of_graphs_is_not_frozen():
+    class Pooled(Plain):
+        def forward(self, data):
+            return super().forward(data.x, data.edge_index) / data.num_graphs
+
+    def batch(count):
+        return Batch.from_data_list([Data(*support.homogeneous(i, 9, 20)) for i in range(count)])
+
+    with torch.no_grad():
+        agree(compiled(model := Pooled(), batch(3)), model, batch(2))
+
+
+def test_a_parameter_dict_is_an_argument_and_a_compiled_part_stays_compiled():
+    model, (x, edge_index) = Hetero(), support.heterogeneous()
+    assert whole(compiled(model, torch.nn.ParameterDict(x), edge_index))
+    model.first = gnn.compile(model.first, x, edge_index)
+    assert whole(compiled(model, x, edge_index))
 
 
 @pytest.mark.parametrize(

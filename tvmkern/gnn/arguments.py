@@ -24,15 +24,16 @@ class Arguments:
 
     def _add(self, value: Any) -> None:
         kind, key = type(value), self.key
-        if isinstance(value, dict):
-            key += (kind, *value, len(value))
+        if isinstance(value, dict | torch.nn.ParameterDict):
+            key += (kind, *value.keys(), len(value))
             items: Any = value.values()
         elif isinstance(value, tuple | list):
             key += (kind, len(value))
             items = value
         elif isinstance(value, Data | HeteroData):
-            key += (kind, *(store._key for store in value.stores))
-            items = [store._mapping for store in value.stores]
+            # Beside its mapping, a store has its key, and a batch its number of graphs.
+            key += (kind, len(value.stores))
+            items = [{**vars(store), "_parent": None} for store in value.stores]
         else:
             key += (kind, value) if isinstance(value, IMMUTABLE) else (kind,)
             self.unknown = self.unknown if isinstance(value, IMMUTABLE) else kind
@@ -55,8 +56,8 @@ def stand_in(value: Any) -> Any:
         return duplicate if value.is_leaf else duplicate.clone()
     if isinstance(value, tuple | list):
         return getattr(type(value), "_make", type(value))(map(stand_in, value))
-    if isinstance(value, dict):
-        value = copy.copy(value)
+    if isinstance(value, dict | torch.nn.ParameterDict):
+        value = copy.copy(value) if isinstance(value, dict) else dict(value.items())
         value.update({key: stand_in(item) for key, item in value.items()})
     elif isinstance(value, Data | HeteroData):
         value = copy.copy(value)

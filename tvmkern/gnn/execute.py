@@ -138,13 +138,13 @@ class Executor:
 
     def kernels(self) -> set[Kernel]:
         """Every kernel that some graph could need."""
-        kernels = {DIFFER, *(kernel for stage in self._stages for kernel in stage.kernels())}
+        kernels = {DIFFER, *(kernel for stage in self._stages for kernel in stage.kernels)}
         normalizes = any(isinstance(op, ir.Normalize) for op in self.program.ops.values())
         return kernels | set(normalize.KERNELS if normalizes else ())
 
     def counts(self) -> Counter[str]:
         """The launches and kernel calls of a training step."""
-        return sum((stage.counts() for stage in self._stages), Counter())
+        return sum((stage.counts for stage in self._stages), Counter())
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> Any:
         """The program's result for these tensor arguments."""

@@ -8,7 +8,6 @@ different blocks, so they never write the same row. A *launch* is a set of indep
 import functools
 import struct
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -41,19 +40,22 @@ def bits(value: float) -> int:
     return struct.unpack("i", struct.pack("f", value))[0]
 
 
-@dataclass
 class Sweep:
     """Jobs that run in order on each block of nodes; with one block, simply in order."""
 
-    blocks: int
-    block_size: int
-    parts: int  # tasks, each with every `parts`-th block
-    jobs: list[tuple[Kernel, int, tuple[int, ...]]] = field(default_factory=list)
-    work: float = 0.0
+    __slots__ = ("block_size", "blocks", "code", "kernels", "parts", "work")
+
+    def __init__(self, blocks: int, block_size: int, parts: int) -> None:
+        self.blocks, self.block_size = blocks, block_size
+        self.parts = parts  # tasks, each with every `parts`-th block
+        self.code: list[int] = []  # the jobs as the driver reads them, less their kernels
+        self.kernels: list[Kernel] = []
+        self.work = 0.0
 
     def add(self, kernel: Kernel, cuts: int, *operands: int, work: float = 0.0) -> None:
         """Append a job of roughly `work` cycles. `cuts` is an address, or minus a count of rows."""
-        self.jobs.append((kernel, cuts, operands))
+        self.code += (driver.JOB_HEADER + len(operands), 0, cuts, *operands)
+        self.kernels.append(kernel)
         self.work += work
 
 
@@ -91,7 +93,7 @@ class Worklist:
         """The sweeps, in groups that run one after another."""
         groups: dict[tuple[int, int], list[Sweep]] = {}
         for (phase, _), turns in self._owners.items():
-            for turn, sweep in enumerate(s for s in turns.values() if s.jobs):
+            for turn, sweep in enumerate(s for s in turns.values() if s.kernels):
                 groups.setdefault((phase, turn), []).append(sweep)
         ordered = [groups[key] for key in sorted(groups)]
         return ordered if self._fused else [[sweep] for group in ordered for sweep in group]
@@ -104,10 +106,11 @@ class Worklist:
             tasks: list[int] = []
             # The longest tasks start first, so that the threads end together.
             for sweep in sorted(sweeps, key=lambda s: -s.work / s.parts):
-                start = len(code)
-                for kernel, cuts, operands in sweep.jobs:
-                    code += (driver.JOB_HEADER + len(operands), library.address(kernel), cuts)
-                    code += operands
+                start = job = len(code)
+                code += sweep.code
+                for kernel in sweep.kernels:
+                    code[job + 1] = library.address(kernel)
+                    job += code[job]
                 for part in range(sweep.parts):
                     tasks += (start, len(code), part, sweep.parts, sweep.blocks, sweep.block_size)
             useful = int(sum(sweep.work for sweep in sweeps) // _WORK_PER_THREAD)

@@ -32,6 +32,8 @@ def is_opaque(module: torch.nn.Module) -> bool:
     kind = type(module)
     if isinstance(module, pyg.MessagePassing | torch.nn.MultiheadAttention):
         return True
+    if kind.__module__.startswith("tvmkern."):  # it was compiled on its own
+        return True
     if kind.__module__ in _SIMPLE or kind is pyg.Linear or kind.forward is torch.nn.Module.forward:
         return False
     return from_library(kind) and not has_layers(module)

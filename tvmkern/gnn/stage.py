@@ -3,16 +3,17 @@
 import functools
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from tvmkern.gnn import graph, ir, memory
 from tvmkern.gnn.launch import Table, Worklist
 from tvmkern.gnn.library import Library
-from tvmkern.gnn.plan.builder import Builder, Operands
+from tvmkern.gnn.plan.builder import Builder, Gradients, Operands
 from tvmkern.gnn.plan.sums import Output
 from tvmkern.gnn.plan.terms import Order
 from tvmkern.schedules.gnn.kernel import Kernel
@@ -45,17 +46,39 @@ def check_float(tensor: Any, what: str) -> None:
         raise TypeError(f"{what} has dtype {found}; expected dense torch.float32")
 
 
+class _Direction(NamedTuple):
+    """Jobs that are ready to run, and the memory that they need."""
+
+    table: Table
+    saved: int
+    temporary: int
+    gradients: list[Gradients]
+
+    @classmethod
+    def of(cls, b: Builder) -> "_Direction":
+        return cls(b.worklist.finish(b.library), b.saved.size, b.temporary.size, b.gradients)
+
+
+class _Key(NamedTuple):
+    """All that a plan depends on."""
+
+    graphs: list[graph.Graph]
+    rows: list[int]
+    threads: int
+    shapes: list[torch.Size]
+    needs_grad: list[bool]
+
+
 @dataclass
 class _Plan:
-    """A stage's jobs for one set of graphs, shapes, wanted gradients and threads."""
+    """A stage's jobs for one key. Backward has a table for each set of outputs that are read."""
 
-    key: tuple[Any, ...]
-    builder: Any  # makes a `Builder` for this key
-    forward: Builder
+    key: _Key
+    builder: Callable[[], Builder]
     outputs: list[Output]
-    table: Table
     shapes: list[tuple[int, int]]
-    backward: dict[tuple[bool, ...], tuple[Builder, Table]] = field(default_factory=dict)
+    forward: _Direction
+    backward: dict[tuple[bool, ...], _Direction] = field(default_factory=dict)
 
 
 class Stage:
@@ -69,7 +92,9 @@ class Stage:
         self.likes = [op.like for op in self._sums]
         self._widest = max(self._columns(op) for op in self._sums)
         self._operands = Operands()
-        self._sketches = [self._sketch(order) for order in _ORDERS]
+        self.kernels: set[Kernel] = set()  # every one that some graph could need
+        # The launches and kernel calls of a step in which everything needs a gradient.
+        self.counts, _ = map(self._sketch, _ORDERS)
         self.tensors = [ref for ref, _ in self._operands.places]
         self._plans: list[_Plan] = []
 
@@ -91,26 +116,20 @@ class Stage:
         pairs = enumerate(zip(self._sums, rows, strict=True))
         return [Output(b, self._ops, op, i, count, named, forced) for i, (op, count) in pairs]
 
-    def _sketch(self, order: Order) -> tuple[Worklist, Worklist]:
-        """The forward and backward jobs on a graph of one edge."""
+    def _sketch(self, order: Order) -> Counter[str]:
+        """Plan for a graph of one edge, to find the operands and the kernels, and count them."""
         forward, backward = (self._builder(1, None, None, 1) for _ in range(2))
         graphs = [_one_edge(self._library)] * len(self.graphs)
         for output in self._outputs(forward, graphs, [1] * len(self._sums), order):
             output.backward(backward)
-        return forward.worklist, backward.worklist
-
-    def kernels(self) -> set[Kernel]:
-        """Every kernel that some graph could need."""
-        sweeps = (s for pair in self._sketches for w in pair for ss in w.launches() for s in ss)
-        return {kernel for sweep in sweeps for kernel, _, _ in sweep.jobs}
-
-    def counts(self) -> Counter[str]:
-        """The launches and kernel calls of a training step in which everything needs a gradient."""
         counts: Counter[str] = Counter()
-        for direction, worklist in zip(("forward", "backward"), self._sketches[0], strict=True):
-            launches = worklist.launches()
-            counts[f"{direction} launches"] = len(launches)
-            counts[f"{direction} kernels"] = sum(len(s.jobs) for ss in launches for s in ss)
+        for direction, b in (("forward", forward), ("backward", backward)):
+            launches = b.worklist.launches()
+            calls = [kernel for launch in launches for sweep in launch for kernel in sweep.kernels]
+            self.kernels.update(calls)
+            counts.update(
+                {f"{direction} launches": len(launches), f"{direction} kernels": len(calls)}
+            )
         return counts
 
     def __call__(
@@ -123,34 +142,27 @@ class Stage:
         tensors = list(map(torch.Tensor.contiguous, tensors))
         recording = torch.is_grad_enabled()
         needs_grad = list(map(_requires_grad, tensors)) if recording else [False] * len(tensors)
-        key = (graphs, rows, torch.get_num_threads(), list(map(_shape, tensors)), needs_grad)
+        key = _Key(graphs, rows, torch.get_num_threads(), list(map(_shape, tensors)), needs_grad)
         plan = next((plan for plan in self._plans if plan.key == key), None) or self._plan(key)
         self._plans = [plan, *(other for other in self._plans if other is not plan)][: 2 * RECENT]
         return _Sums.apply(plan, *tensors) if any(needs_grad) else _forward(plan, tensors)[1]
 
-    def _plan(self, key: tuple[Any, ...]) -> _Plan:
-        graphs, rows, threads, shapes, needs_grad = key
+    def _plan(self, key: _Key) -> _Plan:
         # A stream of new graphs must not keep old ones alive.
-        others = [plan for plan in self._plans if plan.key[0] != graphs]
-        self._plans = [
-            plan
-            for plan in self._plans
-            if plan.key[0] in (graphs, *(p.key[0] for p in others[: RECENT - 1]))
-        ]
-        graph.build(graphs, self._library)
-        longest = max([*rows, *(max(g.count, g.sources) for g in graphs)])
-        builder = functools.partial(self._builder, threads, shapes, needs_grad, longest)
-        b = builder()
-        outputs = self._outputs(b, graphs, rows, None)
-        sizes = [(count, op.width) for count, op in zip(rows, self._sums, strict=True)]
-        return _Plan(key, builder, b, outputs, b.worklist.finish(self._library), sizes)
+        others = [plan.key.graphs for plan in self._plans if plan.key.graphs != key.graphs]
+        recent = [key.graphs, *others][:RECENT]
+        self._plans = [plan for plan in self._plans if plan.key.graphs in recent]
+        graph.build(key.graphs, self._library)
+        longest = max([*key.rows, *(max(g.count, g.sources) for g in key.graphs)])
+        builder = functools.partial(self._builder, key.threads, key.shapes, key.needs_grad, longest)
+        outputs = self._outputs(b := builder(), key.graphs, key.rows, None)
+        shapes = [(count, op.width) for count, op in zip(key.rows, self._sums, strict=True)]
+        return _Plan(key, builder, outputs, shapes, _Direction.of(b))
 
 
 @functools.cache
 def _one_edge(library: Library) -> graph.Graph:
-    loop = graph.Graph.of(
-        "", graph.Indices.of(torch.zeros(2, 1, dtype=torch.int64, device="cpu")), 1, 1
-    )
+    loop = graph.Graph(graph.Indices(np.zeros((2, 1), np.int64)), 1, 1)
     graph.build([loop], library)
     return loop
 
@@ -158,9 +170,9 @@ def _one_edge(library: Library) -> graph.Graph:
 def _forward(
     plan: _Plan, tensors: Sequence[torch.Tensor]
 ) -> tuple[torch.Tensor, tuple[torch.Tensor, ...]]:
-    saved, temporary = (memory.empty(a.size) for a in (plan.forward.saved, plan.forward.temporary))
+    saved, temporary = memory.empty(plan.forward.saved), memory.empty(plan.forward.temporary)
     outputs = tuple(memory.empty(*shape) for shape in plan.shapes)
-    plan.table.run(list(map(torch.Tensor.data_ptr, (saved, temporary, *tensors, *outputs))))
+    plan.forward.table.run(list(map(torch.Tensor.data_ptr, (saved, temporary, *tensors, *outputs))))
     return saved, outputs
 
 
@@ -183,18 +195,21 @@ class _Sums(torch.autograd.Function):
             for output, is_reached in zip(plan.outputs, reached, strict=True):
                 if is_reached:
                     output.backward(b)
-            plan.backward[reached] = b, b.worklist.finish(b.library)
-        b, table = plan.backward[reached]
+            plan.backward[reached] = _Direction.of(b)
+        table, _, size, gradients = plan.backward[reached]
 
         saved, *tensors = map(torch.Tensor.contiguous, ctx.saved_tensors)
-        if list(map(_shape, tensors)) != plan.key[3] or set(map(_kind, tensors)) != _FLOAT_ON_CPU:
+        if (
+            list(map(_shape, tensors)) != plan.key.shapes
+            or set(map(_kind, tensors)) != _FLOAT_ON_CPU
+        ):
             raise RuntimeError("a tensor changed its shape or dtype between forward and backward")
-        temporary = memory.empty(b.temporary.size)
+        temporary = memory.empty(size)
         given = [temporary if grad is None else grad.to_dense().contiguous() for grad in grads]
-        groups = [memory.empty(len(group.tensors), *group.shape) for group in b.gradients]
+        groups = [memory.empty(len(group.tensors), *group.shape) for group in gradients]
         table.run(list(map(torch.Tensor.data_ptr, (saved, temporary, *tensors, *given, *groups))))
         results: list[torch.Tensor | None] = [None] * (1 + len(tensors))
-        for group, values in zip(b.gradients, groups, strict=True):
+        for group, values in zip(gradients, groups, strict=True):
             for place, grad in zip(group.tensors, values.unbind(), strict=True):
                 results[1 + place] = grad
         return tuple(results)

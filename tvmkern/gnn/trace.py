@@ -21,9 +21,10 @@ from torch_geometric import nn as pyg
 
 from tvmkern.gnn import functions, ir, layers, modules, redirect, rehearse
 from tvmkern.gnn.arguments import Arguments, stand_in
-from tvmkern.gnn.watch import Watch
+from tvmkern.gnn.watch import IMMUTABLE, Watch
 
 _NORMS = (torch.nn.BatchNorm1d, pyg.BatchNorm)
+_ARGUMENTS = (*IMMUTABLE, type, torch.memory_format, np.ndarray)
 
 
 class Untraceable(Exception):
@@ -72,6 +73,15 @@ def _zeros(shape: tuple[int, ...]) -> torch.Tensor:
 
 def _tensors(template: Any) -> list[torch.Tensor]:
     return ir.collect(template, torch.Tensor)
+
+
+def _leaves(template: Any) -> list[Any]:
+    if isinstance(template, slice):
+        template = (template.start, template.stop, template.step)
+    if not isinstance(template, dict | list | tuple):
+        return [template]
+    items = template.values() if isinstance(template, dict) else template
+    return [leaf for item in items for leaf in _leaves(item)]
 
 
 def _versions(tensors: list[torch.Tensor]) -> list[int]:
@@ -188,6 +198,9 @@ class _Tracer(torch.overrides.TorchFunctionMode):
         """Run something in torch, and record it."""
         tensors = _tensors((args, kwargs))
         template, before = ir.substitute((args, kwargs), self.ref, torch.Tensor), _versions(tensors)
+        for value in _leaves(template):
+            if not isinstance(value, _ARGUMENTS):  # it may hold state, or one of this run's tensors
+                self.refuse(f"it passes a {type(value).__name__} to {name}")
         result = target(*args, **kwargs)
         effect: ir.Effect = "pure" if pure and not self._drew() else "kept"
         if _versions(tensors) != before or name == "setitem" or name.endswith("_"):

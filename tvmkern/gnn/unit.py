@@ -15,7 +15,8 @@ from tvmkern.gnn.execute import Executor
 from tvmkern.gnn.library import Library
 
 _KEPT = 8  # traces: training and evaluation, with and without gradients, and a few more
-_PATIENCE = 8  # traces in a row that were not used twice, before new calls go layer by layer
+_PATIENCE = 8  # calls in a row that needed a new trace, before such calls go layer by layer
+_RETRY = 64  # one in so many of those is still traced, in case things have settled
 
 
 @dataclass
@@ -65,7 +66,7 @@ class Unit:
         self.module, self._session = module, session
         self.latest: Version | None = None
         self._versions: list[Version] = []
-        self._unused = 0
+        self._misses = 0
         self._hooks_checked = -1
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -95,19 +96,25 @@ class Unit:
         key = [*given.key, trace.context(), self.module.training]
         for version in self._versions:
             if version.fits(key, given.tensors):
-                self._unused = 0
+                self._misses = 0
                 if version is not self._versions[0]:
                     self._versions = [version, *(v for v in self._versions if v is not version)]
                 return version
-        if self._unused >= _PATIENCE and not isinstance(self.module, pyg.MessagePassing):
+        self._misses += 1
+        if self._misses > _PATIENCE and self._misses % _RETRY and not self._is_compiled_layer():
             return Version([], refusal="its arguments or attributes change at every call")
         with self._session.lock:
             if hooked := modules.find_hook(self.module):  # on a module that was swapped in
                 self._hooks_checked = -1
                 return Version([], refusal=f"there is a hook on {hooked}")
             version = self._compile(key, args, kwargs)
-            self._versions, self._unused = [version, *self._versions][:_KEPT], self._unused + 1
+            self._versions = [version, *self._versions][:_KEPT]
         return version
+
+    def _is_compiled_layer(self) -> bool:
+        """A layer has no parts to fall back on, so while it compiles it is traced at any cost."""
+        traced = self._versions[0].traced if self._versions else None
+        return traced is not None and traced.layers == {self.module: None}
 
     def _compile(self, key: list[Any], args: tuple, kwargs: dict[str, Any]) -> Version:
         session = self._session

@@ -26,6 +26,9 @@ IMMUTABLE = (
 _INERT = (*IMMUTABLE, types.BuiltinFunctionType, types.GenericAlias, types.UnionType, np.ufunc)
 _NOT_USERS = {*sys.stdlib_module_names, "torch", "torch_geometric", "numpy", "tvmkern"}
 _BOOKKEEPING = {*vars(torch.nn.Module()), "forward"} - {"training"}
+# Ways to reach the world outside the process's own variables.
+_OUTSIDE_GLOBALS = {"print", "open", "input", "breakpoint", "time", "datetime", "os", "secrets"}
+_OUTSIDE_NAMES = {"default_rng", "RandomState", "SystemRandom", "perf_counter", "getenv", "environ"}
 _MOST = 20_000  # entries in one container; looking at more would cost more than tracing saves
 _kind = operator.attrgetter("dtype", "is_cpu", "shape")
 
@@ -220,11 +223,10 @@ class Watch:
         for word in words & self._unnamed.keys():
             for fields, label in self._unnamed.pop(word, ()):
                 self._item(fields, word, label)
-        for key in global_names:
-            if key in function.__globals__:
-                self._item(function.__globals__, key, key)
-            elif key in ("print", "open", "input", "breakpoint"):
-                self.problem = f"{function.__qualname__} may call {key}"
+        for key in global_names & function.__globals__.keys():
+            self._item(function.__globals__, key, key)
+        for key in global_names & _OUTSIDE_GLOBALS | words & _OUTSIDE_NAMES:
+            self.problem = f"{function.__qualname__} may use {key}"
         self._visit(function.__defaults__, function.__name__)
         for key, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # the cell is empty
