@@ -56,8 +56,8 @@ def test_each_output_sample_is_what_taps_gives(options, form):
 def test_taps_are_within_40_db_of_the_smooth_process_at_every_phase_of_a_segment(doppler_hz):
     profile = radio.Profile([0], [0], k_factor_db=0)
     channel = model(profile, doppler_hz=doppler_hz)
-    phases = np.rint(np.linspace(0, channel._length, 9))
-    times = (np.arange(500)[:, None] * 31 * channel._length + phases) / RATE
+    phases = np.rint(np.linspace(0, channel._knots.length, 9))
+    times = (np.arange(500)[:, None] * 31 * channel._knots.length + phases) / RATE
     smooth = Fading(profile, 2, 2, "low", 7).gains(times.ravel() * doppler_hz)
     error = channel.taps(times) - smooth.reshape(*times.shape, 2, 2, 1)
     assert np.mean(abs(error) ** 2, axis=(0, 2, 3, 4)).max() < 1e-4

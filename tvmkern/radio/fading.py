@@ -26,7 +26,7 @@ class Fading:
 
     def __init__(self, profile: Profile, rx: int, tx: int, level: str, seed: int) -> None:
         self._seed = seed
-        self._shape = (rx, tx, len(profile.delays_s))
+        self.shape = (rx, tx, len(profile.delays_s))
         tx_ends, rx_ends = correlation.LEVELS[level]
         sides = ((rx_ends, rx), (tx_ends, tx))
         self._roots = [correlation.root(*side).astype(np.float32) for side in sides]
@@ -44,7 +44,7 @@ class Fading:
     def _frame(self, number: int) -> np.ndarray:
         frame = self._frames.get(number)
         if frame is None:
-            rx, tx, paths = self._shape
+            rx, tx, paths = self.shape
             generator = self._generator(1, int(number < 0), abs(number))
             white = generator.standard_normal((2 * len(_TONES), rx, tx, 2 * paths), np.float32)
             across_tx = self._roots[1] @ (white * self._amplitudes)
@@ -58,7 +58,7 @@ class Fading:
         A tone at the fraction `f` of the maximum shift is raised by `droop * f**2`, which makes up
         for what interpolation between the results will take from it.
         """
-        parts = np.zeros((len(periods), 2 * math.prod(self._shape)), np.float32)
+        parts = np.zeros((len(periods), 2 * math.prod(self.shape)), np.float32)
         earlier = np.floor(periods / FRAME_PERIODS)
         sizes = np.tile(1 + droop * _TONES**2, 2) / math.sqrt(2 * len(_TONES))
         for number in np.unique([earlier, np.ceil(periods / FRAME_PERIODS)]):
@@ -68,7 +68,7 @@ class Fading:
             waves = np.hstack([np.cos(angles), np.sin(angles)])
             waves *= (np.cos(np.pi / 2 * since / FRAME_PERIODS) * sizes).astype(np.float32)
             parts[near] += waves @ self._frame(int(number))
-        gains = parts.view(np.complex64).reshape(-1, *self._shape)
+        gains = parts.view(np.complex64).reshape(-1, *self.shape)
         turning = np.exp(2j * np.pi * LINE_OF_SIGHT_DOPPLER * periods)[:, None, None]
         gains[..., 0] += self._line_of_sight * (1 + droop * LINE_OF_SIGHT_DOPPLER**2) * turning
         return gains

@@ -7,11 +7,28 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from tvmkern.conv import checks
 from tvmkern.conv.stream import Stream
 from tvmkern.radio import quantities
 from tvmkern.radio.taps import Taps, checked, merged
 from tvmkern.radio.varying import Varying
+
+
+class _Cycle:
+    """The `Timeline` of snapshots that last `period` samples each."""
+
+    moving = False
+
+    def __init__(self, snapshots: list[Taps], period: Fraction) -> None:
+        self._snapshots, self.period = snapshots, period
+        self.shape: tuple[int, int] = snapshots[0].taps.shape[:2]
+        # The extremes stand for the rest, which keeps compiling quick.
+        extents = sorted((len(delays), int(delays.max()) + 1) for _, delays in snapshots)
+        self.extents = {extents[0], extents[-1], max(extents, key=lambda extent: extent[1])}
+
+    def load(self, stream: Stream, position: int) -> tuple[int, int]:
+        step = position // self.period
+        stream.set_taps(*self._snapshots[step % len(self._snapshots)])
+        return math.ceil(step * self.period), math.ceil((step + 1) * self.period)
 
 
 class Snapshots(Varying):
@@ -35,7 +52,7 @@ class Snapshots(Varying):
         self._rate = quantities.sample_rate(sample_rate_hz)
         self._period_s = quantities.real("period_s", period_s, 1 / self._rate, 1e6)
         # As a ratio, a period of 3072.5 samples neither drifts nor misses a sample by rounding.
-        self._period = Fraction(self._period_s * self._rate).limit_denominator(10**4)
+        period = Fraction(self._period_s * self._rate).limit_denominator(10**4)
         self._snapshots: list[Taps] = []
         for index, snapshot in enumerate(snapshots):
             if not isinstance(snapshot, tuple) or len(snapshot) != 2:
@@ -50,18 +67,9 @@ class Snapshots(Varying):
         if len(shapes) != 1:
             came = " and ".join(f"{rx}x{tx}" for rx, tx in sorted(shapes)) or "missing"
             raise ValueError(f"the snapshots are {came}; pass one or more, all of one shape")
-        # The largest and the smallest stand for the rest, which keeps compiling quick.
-        extents = sorted((len(delays), int(delays.max()) + 1) for _, delays in self._snapshots)
-        longest = max(extents, key=lambda extent: extent[1])
+        self._cycle = _Cycle(self._snapshots, period)
         super().__init__(
-            shapes.pop(),
-            {extents[0], extents[-1], longest},
-            False,
-            noise_rms=noise_rms,
-            seed=checks.seed(seed),
-            method=method,
-            isa=isa,
-            dtype=dtype,
+            self._cycle, noise_rms=noise_rms, seed=seed, method=method, isa=isa, dtype=dtype
         )
 
     @property
@@ -81,16 +89,13 @@ class Snapshots(Varying):
 
     def taps(self, time_s: float) -> NDArray[np.complex64]:
         """The dense taps `(rx, tx, k)` in force at the sample nearest to `time_s`."""
-        step = round(quantities.real("time_s", time_s, -1e9, 1e9) * self._rate) // self._period
+        step = (
+            round(quantities.real("time_s", time_s, -1e9, 1e9) * self._rate) // self._cycle.period
+        )
         taps, delays = merged(self._snapshots[step % len(self._snapshots)])
-        dense = np.zeros((self.rx, self.tx, self._request.max_delay + 1), np.complex64)
+        dense = np.zeros((self.rx, self.tx, self._engine.max_delay + 1), np.complex64)
         dense[..., delays] = taps
         return dense
 
     def __repr__(self) -> str:
         return f"<Snapshots {self.rx}x{self.tx}, {len(self._snapshots)} of {self._period_s:g} s>"
-
-    def _load(self, stream: Stream, position: int) -> tuple[int, int]:
-        step = position // self._period
-        stream.set_taps(*self._snapshots[step % len(self._snapshots)])
-        return math.ceil(step * self._period), math.ceil((step + 1) * self._period)

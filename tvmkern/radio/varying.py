@@ -1,167 +1,124 @@
 """A stream whose taps follow the count of samples, a segment at a time."""
 
-import abc
 import copy
 import dataclasses
-import threading
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from tvmkern.conv import catalogue, checks, samples
+from tvmkern.conv import catalogue
+from tvmkern.conv.channel import Channel
 from tvmkern.conv.plan import Plan, Request
 from tvmkern.conv.stream import Stream
-from tvmkern.core import isa as isas
-from tvmkern.schedules.conv.spec import CI16, Sample
-
-_TYPICAL_BLOCK = 30720
 
 
-class Varying(abc.ABC):
-    """`Channel`'s verbs for a subclass that says which taps hold where."""
+class Timeline(Protocol):
+    """Which taps hold where."""
 
-    def __init__(
-        self,
-        shape: tuple[int, int],
-        extents: set[tuple[int, int]],
-        moving: bool,
-        *,
-        noise_rms: float,
-        seed: int,
-        method: str,
-        isa: str,
-        dtype: DTypeLike,
-    ) -> None:
-        """`extents` are the (tap count, largest delay + 1) to come; `moving` taps have slopes."""
-        (self._rx, self._tx), self._moving = shape, moving
-        self._noise_rms, self._seed = checks.noise_rms(noise_rms), seed
-        self._max_taps, span = map(max, zip(*extents, strict=True))
-        self._request = Request(
-            isa=isas.resolve(isa),
-            sample=samples.sample_of(np.dtype(dtype)),
-            method=checks.method(method),
-            rx=self._rx * (1 + moving),
-            tx=self._tx,
-            expected=tuple(sorted(extents)),
-            max_delay=span - 1,
-            planar_only=moving or self._noise_rms > 0,
-        )
-        self._lock = threading.RLock()
-        self._started = self._bare = False
-        self._block = _TYPICAL_BLOCK
-        self._open(self._request, 0)
+    shape: tuple[int, int]
+    moving: bool  # whether taps come with slopes
+    extents: set[tuple[int, int]]  # the (tap count, largest delay + 1) to expect, the largest too
 
-    @abc.abstractmethod
-    def _load(self, stream: Stream, position: int) -> tuple[int, int]:
+    def load(self, stream: Stream, position: int) -> tuple[int, int]:
         """Give `stream` the taps of the segment that holds `position`; return its bounds."""
+
+
+class _Segmented(Stream):
+    """Cuts each block where the taps change."""
+
+    def __init__(self, request: Request, timeline: Timeline, **noise: Any) -> None:
+        request = dataclasses.replace(
+            request,
+            rx=timeline.shape[0] * (1 + timeline.moving),
+            expected=tuple(sorted(timeline.extents)),
+            planar_only=request.planar_only or timeline.moving,
+        )
+        choices, max_taps = catalogue.kernels_for(request), max(timeline.extents)[0]
+        super().__init__(request, choices, max_taps=max_taps, moving=timeline.moving, **noise)
+        self._timeline, self._size = timeline, request.sample.bytes
+        self._start, self._end = timeline.load(self, 0)
+
+    def _adopt(self, workspace: NDArray) -> None:
+        super()._adopt(workspace)
+        self._run_segment = vars(self).pop("run")
+
+    def __getstate__(self) -> Any:
+        return super().__getstate__(), self._timeline, self._size, self._start, self._end
+
+    def __setstate__(self, state: Any) -> None:
+        inherited, self._timeline, self._size, self._start, self._end = state
+        super().__setstate__(inherited)
+
+    def run(self, state: int, _: int, n: int, x: int, x_pitch: int, y: int, y_pitch: int) -> None:
+        """The driver's entry, once for each segment."""
+        position = self.position
+        last = position + n
+        while position < last:
+            if position >= self._end:
+                self._start, self._end = self._timeline.load(self, position)
+            count = min(last, self._end) - position
+            self._run_segment(state, 1, count, x, x_pitch, y, y_pitch)
+            position, x, y = position + count, x + count * self._size, y + count * self._size
+
+    def plan(self, n: int) -> Plan:
+        return super().plan(min(n, self._end - self._start))
+
+
+class _Engine(Channel):
+    """`Channel`'s handling of blocks, around a segmented stream. Its own taps are a stand-in."""
+
+    def __init__(self, timeline: Timeline, **options: Any) -> None:
+        self._timeline = timeline
+        longest = max(span for _, span in timeline.extents) - 1
+        super().__init__(np.zeros((*timeline.shape, 1)), [longest], **options)
+
+    def _open(self, request: Request, like: Stream | None = None) -> Stream:
+        return _Segmented(request, self._timeline, noise_rms=self._noise_rms, seed=self._seed)
+
+
+class Varying:
+    """`Channel`'s verbs, but for `set_taps`, on a timeline."""
+
+    def __init__(self, timeline: Timeline, **options: Any) -> None:
+        self._engine = _Engine(timeline, **options)
 
     @property
     def rx(self) -> int:
         """Receive antennas."""
-        return self._rx
+        return self._engine.rx
 
     @property
     def tx(self) -> int:
         """Transmit antennas."""
-        return self._tx
+        return self._engine.tx
 
     @property
     def seed(self) -> int:
         """The seed in use, with which a new object replays this one."""
-        return self._seed
+        return self._engine._seed
 
     @property
     def position(self) -> int:
         """Samples processed so far. `reset` does not change it."""
-        return self._stream.position
+        return self._engine._streams[0].position
 
     @property
     def plan(self) -> Plan:
         """How the present taps run, for blocks as long as the last (at first, 30,720 samples)."""
-        with self._lock:
-            return self._stream.plan(min(self._block, self._segment[1] - self._segment[0]))
+        return self._engine.plan
 
     def process(self, x: ArrayLike, out: NDArray | None = None) -> NDArray:
         """The next block, in any form that `Channel.process` takes; `out` may be `x`."""
-        with self._lock:
-            source, sample, bare = samples.checked_input(x, self._tx)
-            n, dropped = source.shape[1], bare and self._rx == 1
-            shape, dtype = samples.shape_of(sample, self._rx, n), samples.dtype_of(sample)
-            if out is None:
-                out = samples.aligned(shape[dropped:], dtype)
-            else:
-                samples.check_output(out, shape[dropped:], sample)
-            self._use(sample)
-            self._bare = bare
-            if n == 0:
-                return out
-            self._started, self._block = True, n
-            target = np.asarray(out)[None] if dropped else np.asarray(out)
-            if samples.overlap_unevenly(source, target) or not samples.has_plain_rows(
-                source, sample
-            ):
-                with np.errstate(all="ignore"):
-                    source = np.array(source, dtype, order="C")
-            if samples.has_plain_rows(target, sample):
-                self._run(source, target, sample.bytes)
-            else:
-                target[...] = self._run(source, samples.aligned(shape, dtype), sample.bytes)
-            return out
+        return self._engine.process(x, out)
 
     def flush(self) -> NDArray:
         """The echoes still under way, for a silent input, in the last block's form; resets."""
-        with self._lock:
-            sample = self._request.sample
-            shape = samples.shape_of(sample, self._tx, self._request.max_delay)
-            tail = self.process(np.zeros(shape[self._bare :], samples.dtype_of(sample)))
-            self.reset()
-            return tail
+        return self._engine.flush()
 
     def reset(self) -> None:
         """Forget the history. Time and noise run on, and the sample type may now change."""
-        with self._lock:
-            self._stream.reset()
-            self._started = False
+        self._engine.reset()
 
     def __copy__(self) -> "Varying":
         return copy.deepcopy(self)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        isas.resolve(state["_request"].isa.name)
-        vars(self).update(state, _lock=threading.RLock())
-
-    def _open(self, request: Request, position: int) -> None:
-        options: dict[str, Any] = {"noise_rms": self._noise_rms, "seed": self._seed}
-        kernels = catalogue.kernels_for(request)
-        stream = Stream(request, kernels, max_taps=self._max_taps, moving=self._moving, **options)
-        stream.position = position
-        self._segment = self._load(stream, position)
-        self._request, self._stream = request, stream
-
-    def _use(self, sample: Sample) -> None:
-        if sample is not self._request.sample:
-            if self._started:
-                came = "int16" if sample is CI16 else "complex"
-                raise TypeError(
-                    f"samples are {came}, unlike this stream's so far; call reset() first"
-                )
-            self._open(dataclasses.replace(self._request, sample=sample), self.position)
-
-    def _run(self, x: NDArray, y: NDArray, size: int) -> NDArray:
-        stream, position = self._stream, self.position
-        source, target, last = samples.address(x), samples.address(y), position + x.shape[1]
-        while position < last:
-            if position >= self._segment[1]:
-                self._segment = self._load(stream, position)
-            count = min(last, self._segment[1]) - position
-            stream.run(stream.address, 1, count, source, x.strides[0], target, y.strides[0])
-            position, source, target = (
-                position + count,
-                source + count * size,
-                target + count * size,
-            )
-        return y
