@@ -57,10 +57,12 @@ def _philox_round(words: Sequence[Expr], key: Sequence[Expr]) -> list[Expr]:
     return [high1 ^ (words[1] ^ key[0]), low1, high0 ^ (words[3] ^ key[1]), low0]
 
 
-def _fitted(exact: Callable, degree: int, low: float, high: float, x: Expr) -> Expr:
-    """The polynomial in `x` that meets `exact` at the Chebyshev points of `[low, high]`."""
+def _fitted(exact: Callable, degree: int, low: float, high: float, x: Expr, by: Expr) -> Expr:
+    """`by` times the polynomial in `x` that meets `exact` at Chebyshev points of `[low, high]`."""
     coefficients = Chebyshev.interpolate(exact, degree, (low, high)).convert(kind=Polynomial).coef
-    return functools.reduce(lambda total, c: total * x + c, map(_f32, coefficients[::-1]))
+    return functools.reduce(
+        lambda total, c: total * x + c, [_f32(c) * by for c in coefficients[::-1]]
+    )
 
 
 def _choose(index: Expr, values: Sequence[Expr]) -> Expr:
@@ -114,23 +116,25 @@ def box_muller(tiles: Expr, skipped: Expr, rms: Expr) -> list[te.Tensor]:
         # Above bit 23 is then the exponent of u, for a mantissa from sqrt(1/2) to sqrt(2).
         return tirx.reinterpret("int32", fine * _f32(1 / 512) + coarse) - (root_half + (31 << 23))
 
-    def minus_log(i: Expr) -> Expr:
+    def minus_log2(i: Expr) -> Expr:
         z = tirx.reinterpret("float32", (uniform[i] & (2**23 - 1)) + root_half) - _f32(1)
-        ratio = _fitted(lambda v: -np.log1p(v) / v, 6, math.sqrt(0.5) - 1, math.sqrt(2) - 1, z)
-        return z * ratio + (uniform[i] >> 23).astype("float32") * _f32(-math.log(2))
+        span = math.sqrt(0.5) - 1, math.sqrt(2) - 1
+        ratio = _fitted(lambda v: -np.log2(1 + v) / v, 6, *span, z, _f32(1))
+        return z * ratio - (uniform[i] >> 23).astype("float32")
 
     def noisy(i: Expr) -> tuple[Expr, Expr]:
+        # Constant factors go into the coefficients, since the multipliers are the busiest units.
+        size = rms * _f32(math.sqrt(math.log(2)))
+        turn = words[1, skipped + i].astype("int32").astype("float32") * _f32(2.0**-32)
+        square = turn * turn
+        cosine = _fitted(lambda v: np.cos(np.pi * np.sqrt(v)), 4, 0, 0.25, square, size)
+        sine = turn * _fitted(lambda v: np.pi * np.sinc(np.sqrt(v)), 3, 0, 0.25, square, size)
         sign = words[0, skipped + i] & _u32(2**31)
-        signed = tirx.reinterpret("float32", tirx.reinterpret("uint32", rms) ^ sign)
-        angle = words[1, skipped + i].astype("int32").astype("float32") * _f32(math.pi / 2**32)
-        square, end = angle * angle, (math.pi / 2) ** 2
-        cosine = _fitted(lambda v: np.cos(np.sqrt(v)), 4, 0, end, square)
-        sine = angle * _fitted(lambda v: np.sinc(np.sqrt(v) / np.pi), 3, 0, end, square)
-        radius = tirx.sqrt(power[i]) * signed
+        radius = tirx.reinterpret("float32", tirx.reinterpret("uint32", tirx.sqrt(power[i])) ^ sign)
         return radius * cosine + re[i], radius * sine + im[i]
 
     uniform = te.compute(shape, split_uniform, name="uniform")
-    power = te.compute(shape, minus_log, name="power")
+    power = te.compute(shape, minus_log2, name="power")
     both = te.compute((2, *shape), lambda c, i: _choose(c, noisy(i)), name="both")
     new = [te.compute(shape, lambda i: both[c, i], name=name) for c, name in enumerate(_NEW)]  # noqa: B023
     return [words, re, im, uniform, power, *new]
