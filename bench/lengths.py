@@ -16,7 +16,7 @@ import numpy as np
 from scipy.signal import oaconvolve
 from threadpoolctl import threadpool_limits
 
-from bench import lengths_report, peers
+from bench import lengths_report, peers, report
 from tvmkern import Channel
 from tvmkern.conv import benchmark, reference, samples, workloads
 from tvmkern.conv.stream import Stream
@@ -47,7 +47,7 @@ class Case:
             workloads.taps(rng, side, side, length),
             workloads.signal(rng, side, block),
         )
-        self.y = samples.aligned(self.x.shape, np.int16)
+        self.y = samples.output_for(self.x, self.x.shape, self.x.dtype)
         start = self.x[:, :CHECKED] @ [1, 1j]
         self._exact = oaconvolve(start[None], self.taps.astype(complex), axes=2).sum(axis=1)
         self._exact = self._exact[:, : start.shape[1]]
@@ -66,7 +66,7 @@ class Case:
         """Whole streaming calls, checked."""
         delays = np.arange(self.taps.shape[2], dtype=np.int32)
         stream = benchmark.open_stream(self.taps, delays, self.isa, method)
-        repeat = functools.partial(stream.process, self.x, self.y)
+        repeat = benchmark.repeater(stream, self.x, self.y)
         self.check("tvmkern", repeat)
         return repeat, stream
 
@@ -189,7 +189,7 @@ def main() -> None:
     parser.add_argument("--tables", action="store_true", help="only write the tables and chart")
     args = parser.parse_args()
     isa = isas.named(args.isa) if args.tables and args.isa != "auto" else isas.resolve(args.isa)
-    path = lengths_report.ROOT / f"bench/results/lengths-{isa.name}.json"
+    path = report.ROOT / f"bench/results/lengths-{isa.name}.json"
     saved = json.loads(path.read_text()) if path.exists() else {}
     if not args.tables:
         _hold_peers_to(isa)
@@ -197,7 +197,7 @@ def main() -> None:
             saved |= {name: PARTS[name](isa) for name in args.only.split(",")}
         saved["conditions"] = {**benchmark.conditions(), "isa": isa.name}
         saved["conditions"]["versions"] |= peers.versions()
-        lengths_report.save(path, saved)
+        report.save(path, saved)
     print(lengths_report.write(saved))
 
 

@@ -1,14 +1,12 @@
 """The tables and the chart of `docs/long-channels.md`, from the results of `bench.lengths`."""
 
-import json
-import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-ROOT = Path(__file__).parent.parent
+from bench.report import ROOT, fill, table
+
 PAGE, CHART = ROOT / "docs/long-channels.md", ROOT / "docs/lengths.png"
 SIDES = (1, 2, 4, 8)
 # OpenAirInterface's channel_pipeline, the better of its two paths, in percent of the AVX-512 peak.
@@ -27,26 +25,13 @@ OPEN_AIR_INTERFACE = {
 Row = dict[str, Any]
 
 
-def save(path: Path, saved: dict[str, Any]) -> None:
-    """Write results with a line for each row, and five digits."""
-    saved = json.loads(json.dumps(saved), parse_float=lambda text: float(f"{float(text):.5g}"))
-
-    def text(part: Any) -> str:
-        if isinstance(part, list):
-            return "[\n" + ",\n".join(map(json.dumps, part)) + "\n]"
-        return json.dumps(part)
-
-    path.write_text("{\n" + ",\n".join(f'"{k}": {text(v)}' for k, v in saved.items()) + "\n}\n")
-
-
 def _grid(rows: list[Row], down: str, cell: Callable[[list[Row]], str]) -> str:
     """A column for each shape and a line for each value of `down`; `cell` gets the rows of both."""
-    lines = [["taps" if down == "length" else down, *(f"{n}x{n}" for n in SIDES)]]
-    lines.append(["---:"] * len(lines[0]))
+    lines = []
     for value in sorted({row[down] for row in rows}):
         cells = ([r for r in rows if (r[down], r["antennas"]) == (value, n)] for n in SIDES)
         lines.append([f"{value:,}", *map(cell, cells)])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return table(["taps" if down == "length" else down, *(f"{n}x{n}" for n in SIDES)], lines)
 
 
 def _rate(row: Row, seconds: float) -> float:
@@ -141,11 +126,12 @@ def chart(saved: dict[str, Any]) -> Figure:
     """Speed against channel length, a panel for each shape."""
     figure = Figure(figsize=(11, 4.4), layout="constrained")
     panels = figure.subplots(1, len(SIDES), sharey=True)
+    ticks = [4**power for power in range(7)]
     for side, axes in zip(SIDES, panels, strict=True):
         for label, rates, style in _curves([r for r in saved["peers"] if r["antennas"] == side]):
             axes.loglog(list(rates), list(rates.values()), label=label, markersize=3.5, **style)
         axes.set(title=f"{side}x{side}", xlabel="taps")
-        axes.set_xticks((1, 4, 16, 64, 256, 1024, 4096), "1 4 16 64 256 1024 4096".split(), size=8)
+        axes.set_xticks(ticks, [str(tick) for tick in ticks], size=8)
         axes.yaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
         axes.grid(alpha=0.3)
@@ -162,10 +148,7 @@ def chart(saved: dict[str, Any]) -> Figure:
 
 def write(saved: dict[str, Any]) -> str:
     """Put the tables in the page and draw the chart; returns the tables."""
-    made, page = tables(saved), PAGE.read_text()
-    for name, text in made.items():
-        marked = rf"(?s)(<!-- {name} -->\n).*?(<!-- /{name} -->)"
-        page = re.sub(marked, lambda found, text=text: found[1] + text + found[2], page)
-    PAGE.write_text(page)
+    made = tables(saved)
+    fill(PAGE, made)
     chart(saved).savefig(CHART, dpi=110)
     return "\n".join(f"{name}\n{text}" for name, text in made.items())

@@ -15,12 +15,14 @@ DEFAULT = Costs(
     (
         *(
             (f"{form}_rx{rx}_m{products}", 0.54)
-            for form in ("dense", "sparse")
+            for form in ("dense", "sparse", "gathered")
             for rx in (1, 2, 3, 4)
             for products in (3, 4)
         ),
         ("dense_vector", 2.0),
         ("dense_antenna", 110.0),
+        ("gathered_vector", 3.0),
+        ("gathered_antenna", 110.0),
         ("sparse_vector", 4.0),
         ("sparse_antenna", 40.0),
         ("sparse_pair", 4.0),

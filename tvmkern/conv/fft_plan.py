@@ -36,11 +36,11 @@ def _could_win(request: Request, count: int, span: int) -> bool:
     """Whether `count` taps within `span` samples are near enough the crossing to be weighed."""
     if span > MAX_SPAN or request.rx is None or request.tx is None:
         return span <= MAX_SPAN
-    # A direct kernel has at least three multiplications for each link and tap. The transforms
-    # take as long as about three for each antenna and bit of their size, and four for each link.
+    # In FMAs, and leaning to the FFT: a direct kernel takes 3 or 4 for each link and tap, and
+    # the FFT about 3.5 for each antenna and bit of its size, and 5 for each link.
     bits = max(6, span.bit_length() + 2)
     links = request.rx * request.tx
-    return links * count * 4.5 > (request.rx + request.tx) * bits * 3.5 + links * 4
+    return links * count * 5.5 > (request.rx + request.tx) * bits * 3.5 + links * 6
 
 
 def kernels_for(request: Request) -> list[Choice]:

@@ -28,7 +28,7 @@ from tvmkern.schedules.conv.state import Method
 _BLOCKS = (256, 1024, 4096, 30720)
 _FFT_LENGTHS = (8, 32, 146, 1024, 4096)
 _DIRECT_LENGTHS = (4, 8, 16)
-_SPARSE_COUNTS = (6, 12, 32)
+_SPARSE_COUNTS = (3, 6, 12, 32)
 _SECONDS = 0.01  # for each contender
 # How strongly a weight is held to its default, against one measurement's relative error.
 _PRIOR = 0.02
@@ -55,7 +55,8 @@ def _direct_groups(machine: Machine, request: Request) -> Iterator[Group]:
             # Taps too far apart for the cache would say nothing about the crossing.
             problem = Problem(machine, request.rx, request.tx, np.arange(count), n)
             run = problem.open(module, Method.DIRECT)
-            group.append((_numbers(model.direct_work(kernel, run.header, n)), run.repeat))
+            if run.header.kernel == 0:  # else it does not take these taps
+                group.append((_numbers(model.direct_work(kernel, run.header, n)), run.repeat))
         yield group
 
 

@@ -31,7 +31,7 @@ def ceiling(value: Expr, divisor: Expr) -> Expr:
 def direct_work(kernel: Direct, shape: Shape, n: Expr) -> dict[str, Expr]:
     """The work in a block of `n` samples of a direct kernel."""
     spec, granule = kernel.spec, kernel.granule(shape)
-    form = "dense" if spec.dense else "sparse"
+    form = "dense" if spec.dense else "gathered" if spec.gathered else "sparse"
     vectors = quotient(ceiling(n, granule) * granule, kernel.isa.lanes)
     pairs = shape.tx * (spec.length or shape.count)
     # A block of antennas shares its loads, so its size decides how busy the multipliers are.
@@ -41,7 +41,7 @@ def direct_work(kernel: Direct, shape: Shape, n: Expr) -> dict[str, Expr]:
         f"{form}_vector": vectors * (shape.rx + shape.tx),
         f"{form}_antenna": shape.rx + shape.tx,
     }
-    if not spec.dense:
+    if form == "sparse":
         work["sparse_pair"] = pairs * ceiling(n, kernel.piece(shape))
     return work
 

@@ -201,7 +201,7 @@ def _inner(
 ) -> Pass:
     """`(groups, vectors, w, x, y)`: `groups` bundles of groups, of `radix * vectors` vectors each.
 
-    `vectors` counts those of every row. `w` is a table from `twiddles`.
+    `vectors` counts those of every row. `w` is a table from `twiddles`, so `w[:, 0]` is 1.
     """
     groups, vectors = scalars = _scalars("groups vectors")
     pair, shape = 2 * lanes, (radix, 2, lanes)

@@ -50,8 +50,8 @@ def sizer(tiling: FftTiling, costs: Costs, isa: Isa) -> tirx.PrimFunc:
         return costs.weigh(model.bins_work(isa, rx * tx * parts, bits))
 
     best, chosen, kept = f.variable(rival), f.local(3), f.variable(rival)
-    with f.loop(MOST_BITS - LEAST_BITS + 1) as step, f.loop(3) as option:
-        bits = f.let(step + LEAST_BITS)
+    with f.loop(MOST_BITS - tiling.least_bits + 1) as step, f.loop(3) as option:
+        bits = f.let(step + tiling.least_bits)
         size = f.let(power(bits))
         # One part; the fewest parts that leave room for the whole block; or the transform in use.
         room = size - tirx.min(round_up(n, isa.lanes), size >> 1)

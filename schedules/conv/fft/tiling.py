@@ -27,6 +27,11 @@ class FftTiling:
         """One for each remainder of a size's bits by `radix_bits`."""
         return tuple(4 << extra for extra in range(self.radix_bits))
 
+    @property
+    def least_bits(self) -> int:
+        """log2 of the smallest size: a first pass of radix 4, a middle pass and the leaf."""
+        return 4 + self.radix_bits
+
     def decisions(self) -> dict[str, int]:
         """The decisions by name, as tuning logs keep them."""
         return asdict(self)
