@@ -14,18 +14,21 @@ from pathlib import Path
 
 import torch
 
+from bench import report
 from bench.gnn import cases, tables
 from bench.gnn.workloads import LAYERS
 from tvmkern.core import isa, logs
-from tvmkern.core.files import replacing
 
-ROOT = Path(__file__).parents[2]
-RESULTS = ROOT / "bench/results/gnn.json"
+RESULTS = report.ROOT / "bench/results/gnn.json"
 _CORA = ("GCN", "GAT")
 CASES = [
     *(f"{case}/{layer}" for case in ("speed", "ablation", "sampled") for layer in LAYERS),
     *(f"cora/{layer}" for layer in _CORA),
-    *(f"{case}/{layer}" for case in ("compiling", "accuracy") for layer in (*LAYERS, *_CORA)),
+    *(
+        f"{case}/{layer}"
+        for case in ("inductor", "compiling", "accuracy")
+        for layer in (*LAYERS, *_CORA)
+    ),
     *(f"bare/{width}" for width in (32, 128)),
     *(f"memory/{layer}/{who}" for layer in LAYERS for who in ("eager", "ours")),
     *(
@@ -47,11 +50,7 @@ def measure(name: str, graphs: Path) -> None:
     conditions = {"cpu": isa.cpu_name(), "isa": isa.resolve().name, "versions": versions}
     saved = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     saved = saved if saved.get("conditions") == conditions else {"conditions": conditions}
-    lines = (
-        f" {json.dumps(k)}: {json.dumps(v)}" for k, v in sorted({**saved, name: result}.items())
-    )
-    with replacing(RESULTS) as partial:
-        partial.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    report.save(RESULTS, dict(sorted({**saved, name: result}.items())))
 
 
 def main() -> None:
@@ -72,12 +71,13 @@ def main() -> None:
         parser.error(f"no case starts with {args.start!r}; they are {', '.join(CASES)}")
     for name in chosen:
         command = [sys.executable, "-m", "bench.gnn", "--graphs", args.graphs.resolve(), name]
-        subprocess.run(command, cwd=ROOT, check=True)
+        subprocess.run(command, cwd=report.ROOT, check=True)
     saved = json.loads(RESULTS.read_text())
-    if missing := [name for name in CASES if name not in saved]:
+    required = (name for name in CASES if not name.startswith("inductor"))  # those take long
+    if missing := [name for name in required if name not in saved]:
         print(f"The tables stay as they are until these are measured too: {', '.join(missing)}")
     else:
-        tables.write(ROOT / "docs/gnn-performance.md", saved)
+        report.fill(report.ROOT / "docs/gnn-performance.md", tables.render(saved))
 
 
 if __name__ == "__main__":

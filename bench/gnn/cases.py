@@ -28,7 +28,7 @@ from tvmkern.schedules.gnn.sparse import Spmm
 Step = Callable[[], object]
 Result = dict[str, Any]
 THREADS = (1, 2)
-SEEDS = 5
+SEEDS = 3
 CORA_FORMS = ("edge index", "cached", "sparse matrix")
 
 
@@ -69,31 +69,37 @@ def _compile(work: Workload, **options: Any) -> gnn.CompiledModule:
 
 
 def _on_each_thread_count(steps: Mapping[str, tuple[Step, int]], rounds: int) -> Result:
+    for step, _ in steps.values():
+        step()
     found = {}
     for threads in THREADS:
         torch.set_num_threads(threads)
-        for step, _ in steps.values():
-            step()
         found[str(threads)] = best_of(steps, rounds)
     return found
 
 
 def speed(folder: Path, layer: str) -> Result:
-    """AIFB: eager PyG, `torch.compile` and ours."""
+    """AIFB: eager PyG and ours, without and with Adam."""
     work = _load(folder, layer)
-    fast, theirs = _compile(work), torch.compile(work.model)
-    start = time.process_time()
-    training(work, theirs)()
-    seconds = time.process_time() - start
+    fast = _compile(work)
     steps = {
         "eager": (training(work, work.model), 1),
-        "torch.compile": (training(work, theirs), 1),
         "ours": (training(work, fast), 8),
         "eager with Adam": (training(work, work.model, adam=True), 1),
         "ours with Adam": (training(work, fast, adam=True), 4),
     }
-    found = _on_each_thread_count(steps, 3 if layer == "R-GAT-8" else 6)
-    return {**found, "torch.compile_python_s": round(seconds, 1)}
+    return _on_each_thread_count(steps, 3 if layer == "R-GAT-8" else 8)
+
+
+def inductor(folder: Path, layer: str) -> Result:
+    """`torch.compile` and ours. It would compile all over again for a second thread."""
+    work = other = _load(folder, layer)
+    if layer == "GCN":
+        other = workloads.cora(folder, layer, form="cached")
+        other.loss(other.model)  # fills the cache
+    theirs, ours = training(other, torch.compile(other.model)), training(work, _compile(work))
+    theirs(), ours(), theirs()
+    return best_of({"torch.compile": (theirs, 2), "ours": (ours, 4)}, 4)
 
 
 def cora(folder: Path, layer: str) -> Result:
@@ -103,10 +109,7 @@ def cora(folder: Path, layer: str) -> Result:
     for form in CORA_FORMS if layer == "GCN" else ("edge index", "sparse matrix"):
         other = workloads.cora(folder, layer, form=form)
         steps[form] = (training(other, other.model), 3)
-    other = workloads.cora(folder, layer, form="cached")
-    training(other, other.model)()  # fills the cache
-    steps["torch.compile"] = (training(other, torch.compile(other.model)), 3)
-    return _on_each_thread_count(steps, 6)
+    return _on_each_thread_count(steps, 8)
 
 
 def compiling(folder: Path, layer: str) -> Result:
@@ -250,9 +253,7 @@ def scale(layer: str, size: str, who: str) -> Result:
     model = _compile(work) if who == "ours" else work.model
     found: Result = {"compile_s": round(time.process_time() - start, 1)}
     step, repeats = training(work, model), 3 if who == "ours" and float(size) < 1 else 1
-    for threads in THREADS:
-        torch.set_num_threads(threads)
-        step()
-        found[str(threads)] = best_of({who: (step, repeats)}, 1)[who]
+    times = _on_each_thread_count({who: (step, repeats)}, 1)
+    found |= {threads: each[who] for threads, each in times.items()}
     peak = _megabytes("VmHWM")
     return {**found, "peak": peak, "growth": round(peak - loaded, 1)}

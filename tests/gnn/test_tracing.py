@@ -62,6 +62,12 @@ def without_grad(_, h):
     return h / scale
 
 
+def grown(_, h):
+    while h.norm() < 100:  # for ever, on zeros
+        h = h * 2
+    return h
+
+
 def seeded(_, h):
     torch.manual_seed(5)
     return F.dropout(h)
@@ -84,6 +90,7 @@ UNTRACED = {
     "no_grad": without_grad,
     "custom backward": lambda m, h: Reverse.apply(h),
     "seeded": seeded,
+    "loop on a value": grown,
     "own generator": lambda m, h: h + torch.rand(1, generator=torch.Generator().manual_seed(1)),
 }
 
@@ -96,6 +103,22 @@ def test_other_code_gives_pygs_result_on_other_graphs(name):
         agree(fast, model, *support.homogeneous(seed, nodes=20 + seed))
     assert whole(fast) == (name in TRACED)
     assert fast.explain().startswith("2 of 2 layers compiled")
+
+
+def test_an_example_with_no_nodes_gives_the_same_program():
+    model = Around(lambda m, h: h + F.dropout(h))
+    fast = gnn.compile(model, *support.homogeneous(nodes=0, count=0))
+    agree(fast, model, *support.homogeneous())
+
+
+def test_layers_added_up_by_hand_are_stitched():
+    class ByHand(Hetero):
+        def forward(self, x, edge_index):
+            convs = [(r, conv) for r, conv in self.first.convs.items() if r[2] == "paper"]
+            return sum(conv((x[r[0]], x["paper"]), edge_index[r]) for r, conv in convs) / 3
+
+    after = compiled(ByHand(), *support.heterogeneous()).explain().split("== ")[2]
+    assert (after.count("Sum("), after.count("Spmm("), after.count("torch:")) == (1, 3, 0)
 
 
 def test_explain_names_the_line_that_could_not_be_traced():

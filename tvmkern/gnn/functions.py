@@ -32,6 +32,11 @@ def name_of(function: Any) -> str:
     return name[2:-2] if name.startswith("__") else name
 
 
+def writes(name: str, kwargs: dict[str, Any]) -> bool:
+    """Whether a call may change a tensor, whatever it did to the example."""
+    return name == "setitem" or name.endswith("_") or "out" in kwargs or bool(kwargs.get("inplace"))
+
+
 def is_pure(name: str, kwargs: dict[str, Any]) -> bool:
     """Whether a call that wrote to no argument can be left out when its result is not read."""
     return name in _PURE and not (name == "dropout" and kwargs.get("training", True))

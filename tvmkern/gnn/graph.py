@@ -94,16 +94,7 @@ class Graph:
         self.derived: dict[object, Any] = {}  # whatever others compute from the edges alone
 
     @classmethod
-    def of(
-        cls,
-        label: str,
-        edges: Indices,
-        sources: int,
-        destinations: int,
-        loops: bool = False,
-        types: Indices | None = None,
-        relation: int = 0,
-    ) -> "Graph":
+    def of(cls, label: str, edges: Indices, sources: int, destinations: int, *more: Any) -> "Graph":
         """Check the edges, and return a graph that is in use already if there is one."""
         if max(sources, destinations) + edges.count > _LIMIT:
             raise ValueError(f"{label} has more than {_LIMIT:,} nodes and edges; split the graph")
@@ -115,7 +106,7 @@ class Graph:
                     f"the edge index of {label} has the {end} {found}, but there are {nodes} "
                     f"{end} nodes; expected {wanted}"
                 )
-        key = (sources, destinations, loops, types, relation)
+        key = (sources, destinations, *more)
         with _LOCK:
             return edges.graphs.get(key) or edges.graphs.setdefault(key, cls(edges, *key))
 

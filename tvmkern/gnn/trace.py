@@ -12,7 +12,7 @@ import operator
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -113,9 +113,10 @@ class _Tracer(torch.overrides.TorchFunctionMode):
         self.stacks: dict[ir.Ref, list[ir.Ref]] = {}
         self._busy, self._random = False, torch.get_rng_state()
 
-    def refuse(self, problem: str) -> None:
-        """Note the first problem. The run goes on, so that lazy parameters are still made."""
+    def refuse(self, problem: str) -> NoReturn:
+        """Stop the run. The problem is noted too, as the model may catch the exception."""
         self.problem = self.problem or problem + _place()
+        raise Untraceable(self.problem)
 
     def add(self, op: ir.Op, like: ir.Ref | None = None) -> ir.Ref:
         ref = ir.Ref(len(self.ops))
@@ -131,8 +132,7 @@ class _Tracer(torch.overrides.TorchFunctionMode):
         if tensor not in self._refs:
             if id(tensor) not in self._watch.tensors:
                 self.refuse("it uses a tensor that torch's functions did not make")
-            _, label = self._watch.tensors.get(id(tensor), (None, ""))
-            self._refs[tensor] = self.add(ir.Constant(tensor, label))
+            self._refs[tensor] = self.add(ir.Constant(*self._watch.tensors[id(tensor)]))
         return self._refs[tensor]
 
     def bind(self, value: Any, ref: ir.Ref, name: str) -> None:
@@ -203,8 +203,10 @@ class _Tracer(torch.overrides.TorchFunctionMode):
                 self.refuse(f"it passes a {type(value).__name__} to {name}")
         result = target(*args, **kwargs)
         effect: ir.Effect = "pure" if pure and not self._drew() else "kept"
-        if _versions(tensors) != before or name == "setitem" or name.endswith("_"):
+        if _versions(tensors) != before or functions.writes(name, kwargs):
             effect = "writes"
+        else:
+            result = ir.substitute(result, self._distinct, torch.Tensor)
         if result is None and name != "setitem":
             self.refuse(f"it calls {name} for its effect")
         first = self.ref(args[0]) if args and isinstance(args[0], torch.Tensor) else None
@@ -214,12 +216,18 @@ class _Tracer(torch.overrides.TorchFunctionMode):
         )
         return result
 
+    def _distinct(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A call that hands back its argument, as dropout does an empty one, may not next time."""
+        return tensor.view_as(tensor) if tensor in self._refs else tensor
+
     def _combine(self, func: Any, name: str, args: Any, kwargs: Any) -> torch.Tensor | None:
         """Record the sum or mean of layers' outputs as a `Sum`, if that is what this call is."""
-        if not args or name not in ("stack", "sum", "mean", "add", "div"):
+        if not args or name not in ("stack", "sum", "mean", "add", "radd", "div"):
             return None
         rest = (*args[1:], *kwargs.items())
-        if name == "stack" and rest in ((), (0,), (("dim", 0),)):
+        number = rest[0] if len(rest) == 1 and type(rest[0]) is int else None
+        first_axis = number == 0 or (len(args) == 1 and kwargs == {"dim": 0})
+        if name == "stack" and (first_axis or not rest):
             first, refs = args[0][0], [self.ref(tensor) for tensor in args[0]]
             alike = all((t.shape, t.dtype) == (first.shape, torch.float32) for t in args[0])
             if not alike or not any(isinstance(self.ops[ref], ir.Sum) for ref in refs):
@@ -230,7 +238,7 @@ class _Tracer(torch.overrides.TorchFunctionMode):
             return result
         operands = [self.ref(arg) for arg in args if isinstance(arg, torch.Tensor)]
         sums = [op for ref in operands if isinstance(op := self.ops[ref], ir.Sum)]
-        if name in ("sum", "mean") and rest in ((0,), (("dim", 0),)) and operands[0] in self.stacks:
+        if name in ("sum", "mean") and first_axis and operands[0] in self.stacks:
             if operands[0] != len(self.ops) - 1:  # something may have changed its parts since
                 return None
             terms, shape = self.stacks[operands[0]], args[0].shape[1:]
@@ -240,8 +248,10 @@ class _Tracer(torch.overrides.TorchFunctionMode):
             if (sums[0].like, sums[0].width) != (sums[1].like, sums[1].width):
                 return None
             terms, shape, scale = operands, args[0].shape, 1.0
-        elif name == "div" and sums and len(rest) == 1 and type(rest[0]) is int and rest[0] > 0:
-            terms, shape, scale = operands, args[0].shape, 1 / rest[0]
+        elif name == "div" and sums and number is not None and number > 0:
+            terms, shape, scale = operands, args[0].shape, 1 / number
+        elif name in ("add", "radd") and sums and number == 0:  # how Python's sum starts
+            terms, shape, scale = operands, args[0].shape, 1.0
         else:
             return None
         scaled, like = tuple((term, scale) for term in terms), sums[0].like

@@ -28,7 +28,14 @@ _NOT_USERS = {*sys.stdlib_module_names, "torch", "torch_geometric", "numpy", "tv
 _BOOKKEEPING = {*vars(torch.nn.Module()), "forward"} - {"training"}
 # Ways to reach the world outside the process's own variables.
 _OUTSIDE_GLOBALS = {"print", "open", "input", "breakpoint", "time", "datetime", "os", "secrets"}
-_OUTSIDE_NAMES = {"default_rng", "RandomState", "SystemRandom", "perf_counter", "getenv", "environ"}
+_OUTSIDE_NAMES = {
+    "default_rng",
+    "RandomState",
+    "SystemRandom",
+    "manual_seed",
+    "perf_counter",
+    "environ",
+}
 _MOST = 20_000  # entries in one container; looking at more would cost more than tracing saves
 _kind = operator.attrgetter("dtype", "is_cpu", "shape")
 

@@ -14,8 +14,9 @@ from tvmkern.schedules.gnn.sparse import LOOKAHEAD, Mode, Sddmm, Spmm
 
 Order = Literal["transform first", "aggregate first"]
 _TRANSPOSED: dict[Mode, Mode] = {"each": "each", "spread": "merge", "merge": "spread"}
-# A gathered value costs about as much as this many multiply-adds of a GEMM.
-_GATHER_COST = 6
+# A gathered value in multiply-adds of a GEMM: a core does 45 a nanosecond, and reads 3 values from
+# memory or 10 from the last cache.
+_CACHED_COST, _UNCACHED_COST, _CACHE_BYTES = 5, 14, 12 << 20
 # An order whose rows are this many times wider than the other's is never chosen, nor built.
 _NEVER = 6
 
@@ -69,10 +70,11 @@ class Root:
             self._linear.input_grad(b, Span(sweep, -rows, rows), g, b.dense(out, op.k), True)
 
 
-def _choose(op: ir.Dense, graph: Graph, forced: Order | None) -> Order:
+def _choose(op: ir.Dense, graph: Graph, merge: bool, given: bool, forced: Order | None) -> Order:
     """Weights commute with aggregation: apply them at the end that has less work.
 
-    Either way they meet only nodes that have an edge.
+    Either way they meet only nodes that have an edge. Features that are `given` as an argument
+    seldom need a gradient.
     """
     n = op.heads * op.width
     if op.k > _NEVER * op.width:
@@ -81,9 +83,16 @@ def _choose(op: ir.Dense, graph: Graph, forced: Order | None) -> Order:
         return "aggregate first"
     if forced:
         return forced
-    # Three GEMMs in a training step, and two gathers.
-    first = 3 * graph.by_src.rows * op.k * n + 2 * _GATHER_COST * graph.count * n
-    last = 3 * graph.by_dst.rows * op.k * n + 2 * _GATHER_COST * graph.count * op.heads * op.k
+
+    def gather(side: Side, width: int) -> int:
+        cached = 4 * side.rows * width < _CACHE_BYTES
+        return graph.count * width * (_CACHED_COST if cached else _UNCACHED_COST)
+
+    # A training step's multiply-adds. The choice must not follow grad mode, or rounding would.
+    src, dst, gemms = graph.by_src, graph.by_dst, (2 if given else 3) * op.k * n
+    first = src.rows * gemms + gather(src, n) + gather(dst, op.width if merge else n)
+    last = dst.rows * gemms + gather(src, op.k) + graph.count * op.heads * op.k
+    last += 0 if given else gather(dst, op.heads * op.k)
     return "transform first" if first < last else "aggregate first"
 
 
@@ -118,7 +127,8 @@ class Relation:
         self._linear, self._order, self._scale = None, None, 1.0
         self._turn: Hashable = 0
         if isinstance(dense, ir.Dense):
-            self._ref, k, self._order = dense.x, dense.k, _choose(dense, graph, forced)
+            self._ref, k, given = dense.x, dense.k, isinstance(ops[dense.x], ir.Input)
+            self._order = _choose(dense, graph, op.merge, given, forced)
             self._turn = 0 if dense.bundled else dense
         else:
             self._ref, k, self._scale = copy.x, to.width, to.scale
