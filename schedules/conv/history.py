@@ -70,24 +70,33 @@ def appender(sample: Sample, plane_counts: list[int], isa: Isa) -> list[tirx.Pri
     return [*functions, f.finish(isa)]
 
 
-def emit_keep_last(f: Function, s: State, append: tirx.PrimFunc, n: Expr, x: Expr) -> None:
-    """Append as much of a block as the history holds."""
+def emit_keep_last(
+    f: Function, s: State, append: tirx.PrimFunc, n: Expr, x: Expr, offset: Expr = 0
+) -> None:
+    """Append as much of `x[t][offset:][:n]` as the history holds."""
     kept = f.let(tirx.min(n, s.history))
     with f.when(kept > 0):
         with f.when(kept == s.history):
             s.ring_head = s.ring_margin  # aligned, and clear of the repeated part
-        f.call(append, s.address, kept, x, n - kept)
+        f.call(append, s.address, kept, x, offset + n - kept)
 
 
-def emit_recall(f: Function, s: State, sample: Sample, isa: Isa) -> None:
-    """Put the last `s.halo` samples, as they came, before the start of each inbox."""
-    wanted = f.let(round_up(s.halo, TILE))
-    known, planes = f.let(tirx.min(wanted, s.history)), f.local(2)
-    start = f.let(s.ring_head - known + select(s.ring_head < known, s.ring_size, 0))
+def emit_recall(
+    f: Function, s: State, sample: Sample, isa: Isa, lag: Expr = 0, ahead: Expr = 0
+) -> None:
+    """Put the last `s.halo` samples, as they came, before the start of each inbox.
+
+    With a `lag`, the inbox starts that many samples in the past, and its first `ahead` are filled
+    too. Both are multiples of `TILE`, and `ahead` is at most `lag`.
+    """
+    wanted, back = f.let(round_up(s.halo, TILE) + ahead), f.let(lag - ahead)
+    known, planes = f.let(tirx.min(wanted, s.history - back)), f.local(2)
+    behind = f.let(known + back)
+    start = f.let(s.ring_head - behind + select(s.ring_head < behind, s.ring_size, 0))
     # The margin makes up the last tile before the wrap.
     before_wrap = f.let(tirx.min(known, round_up(s.ring_size - start, TILE)))
     with f.loop(s.tx) as t:
-        end = f.let(s.inbox + t * s.inbox_pitch + s.halo_room)
+        end = f.let(s.inbox + t * s.inbox_pitch + s.halo_room + ahead * sample.bytes)
         with f.when(wanted > known):
             f.clear(end - wanted * sample.bytes, (wanted - known) * sample.bytes)
         parts = ((0, before_wrap, 0), (before_wrap, known - before_wrap, s.ring_size))

@@ -58,7 +58,7 @@ FIELDS = (
     *("exact", "ready_direct", "ready_fft"),
     # The transform in use, and what fft/sizing.py keeps to choose it.
     *("fft_bits", "fft_parts", "fft_overlap", "fft_points", "fft_tables", "fft_cost", "fft_regret"),
-    *("fft_pinned", "taps_born", "taps_life"),
+    *("fft_lag", "fft_pinned", "taps_born", "taps_life"),
     *FLOATS,
     *REGIONS,
 )

@@ -110,6 +110,23 @@ def streamer(
             done.value += count
         f.leave()
 
+    # Taps that are all far away are transformed as near ones, on an input that lags behind.
+    with f.when((s.exact == 0) & (s.fft_lag > 0)):
+        lag = f.let(s.fft_lag)
+        with f.loop_while(done.value < n):
+            count = f.let(tirx.min(piece, n - done.value))
+            padded = f.let(round_up(count, granule))
+            history.emit_recall(f, s, sample, isa, lag, tirx.min(round_up(count, FINISH_TILE), lag))
+            with f.loop(s.tx) as t:
+                rows[t] = box = f.let(s.inbox + t * s.inbox_pitch + s.halo_room)
+                with f.when(count > lag):
+                    f.copy(box + lag * word, inputs[t] + done.value * word, (count - lag) * word)
+                f.clear(box + count * word, (padded - count) * word)
+            history.emit_keep_last(f, s, append, count, x, done.value)
+            f.call(deliver, s.address, count, padded, rows.address, y, done.value)
+            done.value += count
+        f.leave()
+
     halo, overlap = f.let(s.halo), _emit_overlap(f, s, x, y)
     with f.when(halo > 0):
         history.emit_recall(f, s, sample, isa)

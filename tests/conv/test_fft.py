@@ -95,12 +95,13 @@ def test_every_size_of_transform_is_right(target, decisions, rng):
 @given(
     rx=st.integers(1, 9),
     tx=st.integers(1, 9),
-    delays=st.lists(st.integers(0, 40) | st.integers(0, MAX_SPAN - 1), min_size=1, max_size=6),
+    delays=st.lists(st.integers(0, 40) | st.integers(0, MAX_SPAN - 16), min_size=1, max_size=6),
+    shared=st.just(0) | st.integers(0, 40_000),
     cuts=st.lists(st.integers(0, 70) | st.integers(0, 5000), max_size=6),
     seed=st.integers(0, 2**32),
 )
-def test_any_shape_delays_and_cuts_are_right(rx, tx, delays, cuts, seed):
-    rng, delays = np.random.default_rng(seed), np.array(delays)
+def test_any_shape_delays_and_cuts_are_right(rx, tx, delays, shared, cuts, seed):
+    rng, delays = np.random.default_rng(seed), np.array(delays) + shared
     taps = workloads.taps(rng, rx, tx, len(delays))
     x = workloads.signal(rng, tx, sum(cuts) + int(delays.max()) + 300)
     stream = stream_for_any_shape(taps, delays)
@@ -183,14 +184,23 @@ def test_threads_and_copies_carry_on_the_stream(rng):
     assert_close(np.concatenate([first, rest], axis=1), x, taps)
 
 
-def test_a_delay_past_the_longest_transform_is_refused_by_name():
-    with pytest.raises(ValueError, match=r'method="fft" takes delays up to 16,383 .* 16,384; pass'):
-        Channel([1, 1], [0, MAX_SPAN], method="fft")
+@SAMPLES
+@pytest.mark.parametrize("nearest", [999, 20_011, 300_000])
+def test_taps_behind_a_long_shared_delay_need_only_a_short_transform(nearest, sample, rng):
+    taps, x = workloads.taps(rng, 2, 2, 146), workloads.signal(rng, 2, nearest + 30_000, sample)
+    delays = nearest + rng.permutation(146)
+    channel = forced(taps, delays, sample)
+    y = in_blocks(channel.process, x, 2, [nearest - 40, *edge_lengths(360), 9000])
+    assert channel._streams[0].field("fft_bits") <= 12
+    assert np.abs(y[:, :nearest]).max() < 0.1
+    assert_close(y[:, nearest:], x[:, :30_000], taps, delays - nearest)
+    channel.reset()
+    z = x.copy()
+    assert_close(channel.process(z, z)[:, nearest:], x[:, :30_000], taps, delays - nearest)
 
 
-def test_later_taps_past_the_longest_transform_run_direct(rng):
-    taps, x = workloads.taps(rng, 2, 2, 2), workloads.signal(rng, 2, 21000)
-    channel = forced(taps, max_delay=20000)
-    channel.set_taps(taps, [0, 20000])
-    assert_close(channel.process(x), x, taps, [0, 20000])
+def test_taps_too_far_apart_for_a_transform_run_direct(rng):
+    taps, x = workloads.taps(rng, 2, 2, 2), workloads.signal(rng, 2, 41000)
+    channel = Channel(taps, [0, 40000], method="fft")
+    assert_close(channel.process(x), x, taps, [0, 40000])
     assert channel.plan.method == "direct"

@@ -5,7 +5,6 @@ from tvmkern.conv.plan import DEFAULT_RULE, Choice, Request
 from tvmkern.core import logs
 from tvmkern.schedules.conv.fft import product, tiling
 from tvmkern.schedules.conv.fft.kernel import Fft
-from tvmkern.schedules.conv.fft.sizing import MAX_SPAN
 from tvmkern.schedules.conv.fft.tiling import FftTiling
 from tvmkern.schedules.conv.spec import GRID_ANTENNAS
 from tvmkern.schedules.conv.state import Method
@@ -32,32 +31,23 @@ def _tiling(request: Request) -> tuple[FftTiling, str]:
     return tiling.default(request.isa), DEFAULT_RULE
 
 
-def _could_win(request: Request, count: int, span: int) -> bool:
-    """Whether `count` taps within `span` samples are near enough the crossing to be weighed."""
-    if span > MAX_SPAN or request.rx is None or request.tx is None:
-        return span <= MAX_SPAN
-    # In FMAs, and leaning to the FFT: a direct kernel takes 3 or 4 for each link and tap, and
-    # the FFT about 3.5 for each antenna and bit of its size, and 5 for each link.
-    bits = max(6, span.bit_length() + 2)
+def _could_win(request: Request) -> bool:
+    """Whether some taps that may come are near enough the crossing to be weighed."""
+    if request.expected is None or request.rx is None or request.tx is None:
+        return True
+    counts = [count for count, _ in request.expected]
+    if all(span <= request.max_delay for _, span in request.expected):
+        counts.append(request.max_delay + 1)  # room was asked for, so longer taps may come
+    # In FMAs, and leaning to the FFT: a direct kernel takes 3 or 4 for each link and tap, and the
+    # smallest transforms about 21 for each antenna and 5 for each link.
     links = request.rx * request.tx
-    return links * count * 5.5 > (request.rx + request.tx) * bits * 3.5 + links * 6
+    return links * max(counts) * 5.5 > (request.rx + request.tx) * 21 + links * 6
 
 
 def kernels_for(request: Request) -> list[Choice]:
     """The FFT kernels that could serve a request. They take a second to compile."""
-    expected = request.expected
-    if expected is not None:
-        longest = max((span for _, span in expected), default=1)
-        if request.method == Method.FFT and longest > MAX_SPAN:
-            raise ValueError(
-                f'method="fft" takes delays up to {MAX_SPAN - 1:,} samples, but one is '
-                f'{longest - 1:,}; pass method="auto" or "direct"'
-            )
-        if request.max_delay >= longest:  # room was asked for, so longer taps may come
-            span = min(request.max_delay + 1, MAX_SPAN)
-            expected = (*expected, (span, span))
-        if request.method == Method.AUTO and not any(_could_win(request, *e) for e in expected):
-            return []
+    if request.method == Method.AUTO and not _could_win(request):
+        return []
     (chosen, source), weights = _tiling(request), costs.find(request.isa, request.logs)
     blocks = product.blocks_for(chosen.rx_block, request.rx, request.tx)
     forms = [True] if request.planar_only else [False] + [True] * (request.expected is None)

@@ -25,7 +25,7 @@ _setup, _prepare, _run = (
 
 @dataclass(frozen=True)
 class Fft(Kernel):
-    """Overlap-save for any antennas, and any taps within `sizing.MAX_SPAN` samples.
+    """Overlap-save for any antennas, and taps within `sizing.MAX_SPAN` samples of each other.
 
     The FFT kernels of one instruction set in one module share functions, so they must differ in
     `input` and `unrounded` only. The packed region holds the twiddles, then the taps' bins.
@@ -61,9 +61,6 @@ class Fft(Kernel):
 
     def fits(self, shape: Shape) -> Expr:
         return True
-
-    def applies(self, shape: Shape) -> Expr:
-        return shape.span <= sizing.MAX_SPAN
 
     def largest(self, f: Function, s: State) -> Shape:
         s.fft_points = points = sizing.emit_points(f, s)
@@ -108,7 +105,7 @@ class Fft(Kernel):
         with f.when((s.fft_tables & transforms.power(s.fft_bits)) == 0):
             f.call(_setup(self.tiling, self.isa)[-1], s.fft_bits, s.packed_fft)
             s.fft_tables |= transforms.power(s.fft_bits)
-        taps = s.rx * s.tx, s.count, s.taps, s.delays, f32(1 / self.input.scale)
+        taps = s.rx * s.tx, s.count, s.taps, s.delays, s.fft_lag, f32(1 / self.input.scale)
         prepare = _prepare(self.tiling, self.isa)[-1]
         f.call(prepare, *self._arguments(s), *taps, s.scratch, self._bins(s))
 

@@ -55,9 +55,11 @@ def fft_work(tiling: FftTiling, isa: Isa, shape: Shape, n: Expr) -> dict[str, Ex
     # A long block's head and tail are batches of their own.
     batches = select(blocks > 2, ceiling(blocks, most) + 1, ceiling(blocks, most))
     rows, links = blocks * (shape.rx + inputs), shape.rx * inputs
+    halo = shape.fft_parts * shape.fft_overlap
+    recalled = select(shape.fft_lag > 0, halo * batches + n, halo)
     work = {
         "fft_antenna": shape.rx + shape.tx,
-        "fft_halo": quotient(shape.tx * shape.fft_parts * shape.fft_overlap, isa.lanes),
+        "fft_halo": quotient(shape.tx * recalled, isa.lanes),
         "fft_batch": batches,
         "fft_batch_vector": batches * vectors * shape.fft_bits,
         "fft_level": rows * vectors * shape.fft_bits,

@@ -5,15 +5,16 @@ from types import SimpleNamespace
 
 from tvm import tirx
 
-from tvmkern.core.emit import Expr, Function, quotient, round_up, select
+from tvmkern.core.emit import Expr, Function, integer, quotient, round_up, select
 from tvmkern.core.isa import Isa
+from tvmkern.schedules.conv.elementwise import TILE
 from tvmkern.schedules.conv.fft import model
 from tvmkern.schedules.conv.fft.model import Costs, ceiling
 from tvmkern.schedules.conv.fft.tiling import FftTiling
 from tvmkern.schedules.conv.fft.transforms import LEAST_BITS, MOST_BITS, power
 from tvmkern.schedules.conv.state import State, stateful
 
-MAX_SPAN = 2 ** (MOST_BITS - 1)
+MAX_SPAN = 2 ** (MOST_BITS - 1)  # taps within this many samples of each other always fit
 # A transform longer than twice the channel saves a little work, and is given room up to this.
 _SPARE_BYTES = 8 << 20
 _FEW_BLOCKS = 8
@@ -28,6 +29,15 @@ def emit_points(f: Function, s: State) -> Expr:
     return f.let(points.value)
 
 
+def _emit_lag(f: Function, s: State) -> Expr:
+    """The delay that all taps share, if it is long enough to be worth the copies that remove it."""
+    delays, nearest = f.array(s.delays, "int32"), f.variable(s.span - 1)
+    with f.loop(s.count) as k:
+        nearest.value = tirx.min(nearest.value, integer(delays[k]))
+    shared = f.let(quotient(nearest.value, TILE) * TILE)
+    return f.let(select((shared >= (s.span - shared) * 3 + 128) | (s.span > MAX_SPAN), shared, 0))
+
+
 @functools.cache
 def sizer(tiling: FftTiling, costs: Costs, isa: Isa) -> tirx.PrimFunc:
     """`(state, n, rival)`: set the transform for blocks of `n` samples, and its `fft_cost`.
@@ -38,7 +48,8 @@ def sizer(tiling: FftTiling, costs: Costs, isa: Isa) -> tirx.PrimFunc:
     then never spend more on bins than they save. Tuning sets `fft_pinned` to force a size.
     """
     f, s, n, rival = stateful(f"fft_size_{isa.name}", "n", "rival")
-    reach, rx, tx = f.let(tirx.max(s.span - 1, 1)), f.let(s.rx), f.let(s.tx)
+    s.fft_lag = lag = _emit_lag(f, s)
+    reach, rx, tx = f.let(tirx.max(s.span - 1 - lag, 1)), f.let(s.rx), f.let(s.tx)
     with f.when((s.ready_direct < 0) & (s.ready_fft < 0)):
         s.taps_life, s.taps_born = f.let(s.position - s.taps_born), s.position
     life = f.let(s.taps_life)
@@ -65,7 +76,7 @@ def sizer(tiling: FftTiling, costs: Costs, isa: Isa) -> tirx.PrimFunc:
             overlap = f.let(round_up(ceiling(reach, parts), isa.lanes))
             with f.when(overlap < size):
                 shape = SimpleNamespace(
-                    rx=rx, tx=tx, fft_bits=bits, fft_parts=parts, fft_overlap=overlap
+                    rx=rx, tx=tx, fft_lag=lag, fft_bits=bits, fft_parts=parts, fft_overlap=overlap
                 )
                 share = quotient(bins_cost(bits, parts) * tirx.min(n, life), tirx.max(life, 1))
                 work = costs.weigh(model.fft_work(tiling, isa, shape, n))

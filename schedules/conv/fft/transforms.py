@@ -137,12 +137,13 @@ def setup(tiling: FftTiling, isa: Isa) -> list[tirx.PrimFunc]:
 def prepare(tiling: FftTiling, isa: Isa) -> list[tirx.PrimFunc]:
     """Last in the list: turn taps into bins, `[vector][rx][tx][part]`, times `gain / size`.
 
-    `(bits, tables, overlap, parts, links, count, taps, delays, gain, scratch, bins)`. Each part is
-    turned back by `overlap`, which moves a block's useful outputs to its start.
+    `(bits, tables, overlap, parts, links, count, taps, delays, lag, gain, scratch, bins)`. Delays
+    count from `lag`. Each part is turned back by `overlap`, which moves a block's useful outputs
+    to its start.
     """
-    params = "overlap parts links count taps delays gain:float32 scratch bins"
+    params = "overlap parts links count taps delays lag gain:float32 scratch bins"
     f = _Transform("prepare", params, tiling, isa)
-    overlap, parts, links, count, taps, delays, gain, scratch, bins = f.params[2:]
+    overlap, parts, links, count, taps, delays, lag, gain, scratch, bins = f.params[2:]
     given, delay, spread = (
         f.array(taps, "float32"),
         f.array(delays, "int32"),
@@ -152,7 +153,7 @@ def prepare(tiling: FftTiling, isa: Isa) -> list[tirx.PrimFunc]:
     with f.loop(links) as link:
         f.clear(scratch, parts * f.size * 8)
         with f.loop(count) as k:
-            part, left = f.variable(0), f.variable(delay[k])
+            part, left = f.variable(0), f.variable(integer(delay[k]) - lag)
             with f.when(parts > 1):
                 part.value = tirx.min(quotient(left.value, overlap), parts - 1)
             at = f.let(
