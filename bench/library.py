@@ -5,7 +5,6 @@
 
 import ctypes
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bench import report
 from tvmkern.conv import benchmark, reference, samples, workloads
 from tvmkern.conv.stream import Stream
 from tvmkern.core import build, emit, timing
@@ -121,30 +121,27 @@ def measure() -> dict[str, Any]:
 def markdown(result: dict[str, Any]) -> str:
     """The figures as docs/deploy.md shows them."""
     conditions = result["conditions"]
-    lines = [
-        "| ISA | block | bare kernel | library | with `set_taps` before each block |",
-        "|---|--:|--:|--:|--:|",
-    ]
+    header = ("ISA", "block", "bare kernel", "library", "with `set_taps` before each block")
+    rows = []
     for call in result["calls"]:
         bare = call["bare_seconds"]
         others = (call["library_seconds"], call["swapping_seconds"])
-        cells = " | ".join(f"{each * 1e6:.1f} µs ({each / bare - 1:+.1%})" for each in others)
-        lines.append(f"| {call['isa']} | {call['block']:,} | {bare * 1e6:.1f} µs | {cells} |")
-    return "\n".join(lines) + (
-        f"\n\nThe default export took {result['export_seconds']:.0f} s, for {result['kernels']} "
+        cells = (f"{each * 1e6:.1f} µs ({each / bare - 1:+.1%})" for each in others)
+        rows.append((call["isa"], f"{call['block']:,}", f"{bare * 1e6:.1f} µs", *cells))
+    return report.table(header, rows) + (
+        f"\nThe default export took {result['export_seconds']:.0f} s, for {result['kernels']} "
         f"kernels in a shared library of {result['library_bytes'] / 1e6:.1f} MB.\n"
-        f"Measured with `{result['command']}` on one core of an {conditions['cpu']}, "
+        f"Measured with `{result['command']}` on one core: {conditions['cpu']}, "
         f"TVM {conditions['versions']['apache-tvm']}; calls are the {conditions['statistic']}.\n"
     )
 
 
 def main() -> None:
     """Measure, save, and update the page."""
-    result = measure()
-    RESULT.write_text(json.dumps(result, indent=1) + "\n")
-    section = re.compile(r"(?<=<!-- library -->\n).*(?=<!-- /library -->)", re.DOTALL)
-    PAGE.write_text(section.sub(lambda _: markdown(result), PAGE.read_text()))
-    print(markdown(result))
+    report.save(RESULT, measure())
+    figures = markdown(json.loads(RESULT.read_text()))
+    report.fill(PAGE, {"library": figures})
+    print(figures)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from tvmkern.conv import catalogue, reference, workloads
 from tvmkern.conv.export import contents
 from tvmkern.conv.plan import Request
 from tvmkern.core import isa as isas
-from tvmkern.schedules.conv.direct_kernel import Sparse
 from tvmkern.schedules.conv.spec import CF32, CI16, GRID_ANTENNAS, GRID_LENGTHS
 from tvmkern.schedules.conv.state import Method
 
@@ -29,6 +28,7 @@ def misaligned(row, offset):
     [
         (HERE[0], 4, 4, 8, False, 0),
         (HERE[0], 6, 3, 5, True, 0),
+        (HERE[0], 4, 3, 70, True, 0),
         (HERE[0], 2, 3, 4, True, 30),
         ("generic", 2, 2, 4, False, 0),
     ],
@@ -66,9 +66,7 @@ def test_a_shape_meets_the_direct_kernels_of_its_channel_first(isa, shapes):
             k
             for k in held
             if k.exact and k.sample is CI16
-            if (
-                rx % k.spec.rx == 0 if isinstance(k, Sparse) else (k.spec.rx, k.spec.tx) == (rx, tx)
-            )
+            if ((k.spec.rx, k.spec.tx) == (rx, tx) if k.spec.dense else rx % k.spec.rx == 0)
         ]
         assert fitting[: len(wanted)] == wanted
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from tvmkern.conv import catalogue, fft_plan
 from tvmkern.conv.plan import Choice, Request, without_repeats
 from tvmkern.core.isa import Isa
-from tvmkern.schedules.conv.direct_kernel import Sparse
+from tvmkern.schedules.conv.direct_kernel import Direct
 from tvmkern.schedules.conv.spec import CF32, CI16, MAX_DELAY
 from tvmkern.schedules.conv.state import Method
 
@@ -15,13 +15,13 @@ _ANY = (None, None)
 
 
 def _rank(choice: Choice) -> tuple[int, int]:
-    """Dense kernels, then all the sparse ones of each width from the widest, then FFTs.
+    """Dense kernels, then those with run-time delays, width by width from the widest, then FFTs.
 
     A width ends with its general kernel, so a shape never falls through to a narrower one, which
     a `Channel` of that shape would not hold.
     """
     kernel = choice.kernel
-    if isinstance(kernel, Sparse):
+    if isinstance(kernel, Direct) and not kernel.spec.dense:
         return 1, -kernel.spec.rx
     return 0 if kernel.exact else 2, 0
 
