@@ -54,6 +54,7 @@ def _convolution(
     pairs: tuple[Expr, ...],
     source: Callable[..., Expr],
     copies: int = 1,
+    zero: float = 0.0,
 ) -> tuple[te.Tensor, te.Tensor]:
     """`(h, y)`, where `source(*pair, plane, i)` is the delayed sample that meets `h[pair]`."""
     shape = taps_shape(spec.rx, pairs, products)
@@ -63,10 +64,7 @@ def _convolution(
         return h[(*index, i % copies)] if copies > 1 else h[index]
 
     axes = [te.reduce_axis((0, extent), name) for extent, name in zip(pairs, "kt", strict=False)]
-    # From -0.0, LLVM turns the first FMA of a short, unrolled sum into a plain product. Float
-    # output starts from +0.0, so that silence comes out as all-zero bytes.
-    short = spec.sample is CI16 and (spec.tx or 8) * (spec.length or 1) <= 4
-    total = te.comm_reducer(lambda a, b: a + b, lambda _: f32(-0.0 if short else 0.0), name="sum")
+    total = te.comm_reducer(lambda a, b: a + b, lambda _: f32(zero), name="sum")
 
     if products == 3:
         acc = te.compute(
@@ -103,12 +101,13 @@ def _convolution(
     )
 
 
-def dense(spec: Spec, products: int, tile: int, halo: int) -> tirx.PrimFunc:
+def dense(spec: Spec, products: int, tile: int, halo: int, zero: float = 0.0) -> tirx.PrimFunc:
     """`(tiles, h, x, y)`: `y[r, i] = word(sum over k, t of h[k, t, r] * x[t, halo + i - k])`.
 
     `x` starts `halo >= length - 1` samples before the first output, and does not overlap `y`.
     Only whole tiles are computed; history and the tail are the caller's. `h` is laid out as
-    `taps_shape` says, divided by the sample's scale. Each sum runs in the order k, t.
+    `taps_shape` says, divided by the sample's scale. Each sum starts from `zero`, and runs in the
+    order k, t.
     """
     tiles = te.var("tiles")
     n = tiles * tile
@@ -118,8 +117,9 @@ def dense(spec: Spec, products: int, tile: int, halo: int) -> tirx.PrimFunc:
         lambda t, p, i: plane_of(x[t, i], p, spec.sample),
         name="planes",
     )
+    pairs = (spec.length, spec.tx)
     h, y = _convolution(
-        spec, products, n, (spec.length, spec.tx), lambda k, t, p, i: planes[t, p, i + halo - k]
+        spec, products, n, pairs, lambda k, t, p, i: planes[t, p, i + halo - k], zero=zero
     )
     return te.create_prim_func([tiles, h, x, y])
 

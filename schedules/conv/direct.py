@@ -18,7 +18,7 @@ from tvmkern.core import build
 from tvmkern.core.isa import Isa
 from tvmkern.schedules.conv import compute, parking, rows, skew, staging
 from tvmkern.schedules.conv.intrinsics import pack_intrinsic
-from tvmkern.schedules.conv.spec import Sample, Spec, Tiling
+from tvmkern.schedules.conv.spec import CI16, Sample, Spec, Tiling
 
 Handle = Any  # a block or a loop of a schedule
 
@@ -63,7 +63,11 @@ def workload(spec: Spec, tiling: Tiling, isa: Isa) -> tirx.PrimFunc:
     """The tensor expression that `tiling` schedules."""
     tile = loop_samples(spec, tiling, isa)
     if spec.dense:
-        func = compute.dense(spec, tiling.products, tile, halo(spec, tiling, isa))
+        # From -0.0, LLVM turns the first FMA of an unrolled sum into a plain product. Float output
+        # starts from +0.0, so that silence comes out as all-zero bytes.
+        unrolled = tiling.unroll == (spec.tx or 0) * (spec.length or 0)
+        zero = -0.0 if unrolled and spec.sample is CI16 else 0.0
+        func = compute.dense(spec, tiling.products, tile, halo(spec, tiling, isa), zero)
     elif not spec.gathered:
         func = compute.sparse(spec, tiling.products, tile)
     else:

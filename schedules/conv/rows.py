@@ -49,10 +49,11 @@ class _Rows:
     def locate(self, index: Expr) -> tuple[Expr, Expr]:
         """`(row, column)` of a flat index."""
         first = index.base if isinstance(index, tirx.Ramp) else index
-        column, both = (
-            _substitute(first, lambda v, p=p: tirx.const(p, "int32") if v.name == _PITCH else v)
-            for p in (0, 1)
-        )
+
+        def with_pitch(pitch: int) -> Expr:
+            return _substitute(first, lambda v: tirx.const(pitch, v.ty) if v.name == _PITCH else v)
+
+        column, both = with_pitch(0), with_pitch(1)
         return self.analyzer.simplify(both - column), self.analyzer.simplify(column)
 
     def view(self, name: str, row: Expr, dtype: str, before: list[Any]) -> tirx.Buffer:

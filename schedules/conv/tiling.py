@@ -67,10 +67,9 @@ def default(spec: Spec, isa: Isa, products: int | None = None) -> Tiling:
     products = products or (3 if spec.sample is CI16 and spec.rx > 1 else 4)
     pairs = _pairs(spec)
     # Converting at each tap costs five instructions, and saves six stores for each antenna.
-    cheap = (2 if spec.rx == 1 else 4 * min(spec.rx, 4)) if spec.sample is CI16 else spec.rx <= 2
-    if spec.gathered or (
-        spec.dense and (pairs if spec.sample is CI16 else spec.length or 1) <= cheap
-    ):
+    # Splitting complex64 takes shuffles, which only the shortest sums can afford.
+    short = pairs <= (2 if spec.rx == 1 else 4 * min(spec.rx, 4))
+    if spec.gathered or (spec.dense and short and (spec.sample is CI16 or pairs == spec.rx <= 2)):
         return _in_registers(spec, isa, products)
 
     # Two FMA units with a latency of four need 8 sums. Unrolled code schedules best with half of

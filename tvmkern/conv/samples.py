@@ -35,7 +35,7 @@ def shape_of(sample: Sample, antennas: int, n: int) -> tuple[int, ...]:
     return (antennas, n, 2) if sample is CI16 else (antennas, n)
 
 
-def address(array: NDArray) -> int:
+def address(array: Any) -> int:
     """Where an array's first element is."""
     try:  # a third of the time of `.ctypes`, where it works
         return ctypes.addressof(ctypes.c_char.from_buffer(array))
@@ -111,6 +111,6 @@ def overlap_unevenly(x: NDArray, y: NDArray) -> bool:
     if (address(x), x.strides, x.dtype, x.shape) == (address(y), y.strides, y.dtype, y.shape):
         return False
     try:
-        return bool(np.shares_memory(x, y, max_work=1000))  # type: ignore[call-overload]
+        return bool(np.shares_memory(x, y, max_work=1000))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
