@@ -2,6 +2,7 @@ import functools
 import hashlib
 import io
 import json
+import os
 import wave
 
 import numpy as np
@@ -77,6 +78,20 @@ def test_sigmf_metadata_is_carried_over_and_valid(tmp_path, suffix):
     samples = np.outer([1, 0], INTS[0, :500] @ [1, 1j])
     np.testing.assert_array_equal(written.read_samples().reshape(-1, 2).T, samples)
     np.testing.assert_array_equal(radio.open_recording(out).read(), samples)
+
+
+def test_an_interrupt_between_the_two_files_leaves_a_matching_pair(tmp_path, monkeypatch):
+    def replace(source, target):
+        os.rename(source, target)
+        if target.suffix == ".sigmf-data":
+            raise KeyboardInterrupt
+
+    out = write_sigmf(tmp_path / "out", FLOATS[0, :9].tobytes(), "cf32_le")
+    source = write_sigmf(tmp_path / "in", b"\x01\x02", "ci8")
+    monkeypatch.setattr(os, "replace", replace)
+    with pytest.raises(KeyboardInterrupt):
+        radio.apply(source, out, identity())
+    assert radio.open_recording(out).read().tolist() == [[1 + 2j]]
 
 
 def test_an_archive_from_the_sigmf_package_is_read(tmp_path):

@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+import threadpoolctl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -144,6 +145,13 @@ def test_an_impulse_through_a_path_of_no_delay_peaks_at_filter_delay(profile):
     y = channel.process(np.eye(1, 64, dtype=np.complex64)[0])
     assert y.shape == (64,)
     assert np.argmax(abs(y)) == channel.filter_delay
+
+
+def test_the_callers_blas_threads_are_put_back():
+    with threadpoolctl.threadpool_limits(3, "blas"):
+        before = threadpoolctl.threadpool_info()
+        model().process(signal(9))
+        assert threadpoolctl.threadpool_info() == before
 
 
 def test_gain_scales_the_taps():

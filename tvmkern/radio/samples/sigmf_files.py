@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import hashlib
 import io
+import os
 import shutil
 import tarfile
 import tempfile
@@ -135,11 +136,22 @@ class _Writer:
 def write_pair(path: Path, header: Header) -> Iterator[Write]:
     """Write both files, and replace neither until both are whole."""
     meta_path, data_path = pair(path)
-    with raw.creating(meta_path) as meta, raw.creating(data_path) as data:
-        writer = _Writer(data, header)
-        yield writer.write
-        meta.write(writer.metadata())
-        meta.flush()
+    written = interrupt = None
+    with raw.creating(meta_path) as meta:
+        try:
+            with raw.creating(data_path) as data:
+                writer = _Writer(data, header)
+                yield writer.write
+                meta.write(writer.metadata())
+                meta.flush()
+                written = os.fstat(data.fileno())
+        except KeyboardInterrupt as error:
+            # Replacing a large dataset takes a while. Once it is done, the metadata must follow.
+            if not (written and data_path.exists() and os.path.samestat(written, data_path.stat())):
+                raise
+            interrupt = error
+    if interrupt:
+        raise interrupt
 
 
 def _pack(file: IO[bytes], compression: str, members: dict[str, IO[bytes]]) -> None:
