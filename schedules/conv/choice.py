@@ -57,7 +57,8 @@ def layout(kernels: Sequence[Kernel], isa: Isa) -> tirx.PrimFunc:
         for name, size in needs.items():
             most[name].value = tirx.max(most[name].value, integer(size))
 
-    served = {}  # the widest sparse kernel that fits shuts out the narrower ones
+    # The widest sparse kernel that fits shuts out the narrower ones.
+    served: dict[tuple[Sample, bool, int], Expr] = {}
     for kernel in kernels:
         fits = f.let(truth(kernel.fits(s)))
         if kernel.streams:
@@ -73,7 +74,8 @@ def layout(kernels: Sequence[Kernel], isa: Isa) -> tirx.PrimFunc:
     piece = f.let(round_up(most["piece"].value, FINISH_TILE))
     s.halo_room = round_up(most["halo"].value, 16) * word
     s.inbox_pitch = _pitch(s.halo_room + piece * word)
-    s.outbox_pitch, s.sums_pitch = _pitch(piece * word), _pitch(piece * 4)
+    s.outbox_pitch = _pitch(piece * word)
+    s.sums_pitch = _pitch((piece + most["halo"].value) * 4)
     sizes = {
         "taps": s.rx * tx * max_taps * 8,
         "delays": max_taps * 4,

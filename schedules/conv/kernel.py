@@ -23,7 +23,8 @@ class Kernel(abc.ABC):
     calls. History, ragged tails, overlapping buffers and the floating-point mode are the driver's.
 
     A planar kernel writes float32 sums, I in row `2 r` and Q in row `2 r + 1`, which the driver
-    finishes. Any other is used only when no sum can reach 2**31.
+    finishes; it may write `halo` values past `n`. Any other is used only when no sum can reach
+    2**31.
     """
 
     isa: Isa

@@ -9,7 +9,15 @@ from tvm import s_tir
 from tests.conv.checker import WIDE
 from tvmkern.conv import samples
 from tvmkern.core import build, emit, isa
-from tvmkern.schedules.conv.fft import passes, product, tensorize, tiling, transforms, twiddles
+from tvmkern.schedules.conv.fft import (
+    overlap_save,
+    passes,
+    product,
+    tensorize,
+    tiling,
+    transforms,
+    twiddles,
+)
 from tvmkern.schedules.conv.spec import CF32, CI16
 
 TARGETS = pytest.mark.parametrize("target", [*isa.available(), WIDE], ids=lambda each: each.name)
@@ -101,7 +109,7 @@ def test_twiddles_are_within_a_rounding_of_the_roots_of_unity():
 @pytest.mark.parametrize("target", [isa.AVX2, isa.AVX512], ids=lambda each: each.name)
 def test_the_inner_passes_and_products_are_whole_vectors_without_spills(target):
     chosen = tiling.default(target)
-    functions = transforms.run(
+    functions = overlap_save.run(
         CI16, False, product.blocks_for(chosen.rx_block, 4, 4), chosen, target
     )
     assembly = build.link(functions, target, as_written=True).inspect_source("asm")

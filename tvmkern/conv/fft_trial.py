@@ -38,7 +38,7 @@ def load(machine: Machine, kernel: Kernel) -> tvm.runtime.Module:
 
 
 class Problem:
-    """Taps and a block of int16 samples on a machine."""
+    """Taps at distinct delays, and a block of int16 samples, on a machine."""
 
     def __init__(self, machine: Machine, rx: int, tx: int, delays: NDArray, block: int) -> None:
         rng = np.random.default_rng(0)
@@ -53,7 +53,7 @@ class Problem:
     def _exact(self) -> NDArray:
         taps, x = self._host
         dense = np.zeros((*taps.shape[:2], self.shape.span), np.complex128)
-        np.add.at(dense, (..., self._host_delays), taps)
+        dense[..., self._host_delays] = taps
         return fftconvolve((x @ [1, 1j])[None], dense, axes=2).sum(axis=1)[:, : self.block]
 
     def open(self, module: tvm.runtime.Module, method: Method, bits: int = 0) -> "Run":

@@ -45,8 +45,8 @@ def _numbers(work: dict[str, Any]) -> Work:
 def _direct_groups(machine: Machine, request: Request) -> Iterator[Group]:
     assert request.rx and request.tx
     expected = tuple((length, length) for length in _DIRECT_LENGTHS)
-    request = replace(request, method=Method.DIRECT, expected=expected)
-    for kernel in (choice.kernel for choice in catalogue.kernels_for(request)):
+    direct = replace(request, method=Method.DIRECT, expected=expected)
+    for kernel in (choice.kernel for choice in catalogue.kernels_for(direct)):
         assert isinstance(kernel, Direct)
         if kernel.planar:
             continue

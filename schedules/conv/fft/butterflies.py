@@ -30,7 +30,7 @@ def conjugate_swap(z: Complex) -> Complex:
 
 def unwrapped(bind: tirx.Bind) -> tirx.Bind:
     """A lowered `Code.let`, without the call that hid its value from the simplifier."""
-    args = getattr(bind.value, "args", ())
+    args: Any = getattr(bind.value, "args", ())
     kept = len(args) == 2 and getattr(args[0], "value", None) == _KEEP
     return tirx.Bind(bind.var, args[1]) if kept else bind
 
@@ -83,9 +83,8 @@ class Code:
         let = self.let
         if turn in (0, 0.25):
             u, v = b if turn == 0 else conjugate_swap(b)
-            re = self._both(a[0], u)
-            im = self._both(a[1], v)[:: 1 if turn == 0 else -1]
-            return (re[0], im[0]), (re[1], im[1])
+            (re0, re1), (im0, im1) = self._both(a[0], u), self._both(a[1], v)
+            return ((re0, im0), (re1, im1)) if turn == 0 else ((re0, im1), (re1, im0))
         # w = cos * (1 + i tan): six operations rather than eight.
         w = cmath.exp(-2j * math.pi * turn)
         tan, cos = self.constant(w.imag / w.real), self.constant(abs(w.real))

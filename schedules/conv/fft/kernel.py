@@ -9,7 +9,7 @@ from tvm import tirx
 from tvmkern.core.emit import Expr, Function, quotient
 from tvmkern.core.isa import Isa
 from tvmkern.schedules.conv.compute import f32
-from tvmkern.schedules.conv.fft import sizing, transforms
+from tvmkern.schedules.conv.fft import overlap_save, sizing, transforms
 from tvmkern.schedules.conv.fft.model import Costs
 from tvmkern.schedules.conv.fft.product import Block
 from tvmkern.schedules.conv.fft.tiling import FftTiling
@@ -19,7 +19,7 @@ from tvmkern.schedules.conv.state import State
 
 _setup, _prepare, _run = (
     functools.lru_cache(maxsize=64)(make)
-    for make in (transforms.setup, transforms.prepare, transforms.run)
+    for make in (transforms.setup, transforms.prepare, overlap_save.run)
 )
 
 
@@ -78,7 +78,7 @@ class Fft(Kernel):
         """One batch."""
         if isinstance(shape, State):
             widest = tirx.max(shape.rx, shape.tx * shape.fft_parts)
-            return transforms.batch(self.tiling, shape.fft_bits, widest) * self.granule(shape)
+            return overlap_save.batch(self.tiling, shape.fft_bits, widest) * self.granule(shape)
         widest = tirx.max(shape.rx, shape.tx)
         blocks = tirx.max(quotient(self.tiling.least_rows, widest), 2)
         return tirx.max(quotient(self.tiling.batch_kb * 128, widest), shape.fft_points * blocks)
@@ -88,7 +88,7 @@ class Fft(Kernel):
 
     def scratch_floats(self, shape: Shape) -> Expr:
         sizes = shape.fft_points, shape.rx, shape.tx
-        return quotient(transforms.scratch_bytes(self.tiling, *sizes, self.isa), 4)
+        return quotient(overlap_save.scratch_bytes(self.tiling, *sizes, self.isa), 4)
 
     def emit_cost(self, f: Function, s: State, n: Expr, rival: Expr) -> Expr:
         """Emit the choice of a transform for blocks of `n` samples; returns its cost."""

@@ -15,7 +15,7 @@ from tvmkern.core.emit import Expr, integer, quotient, select
 from tvmkern.core.isa import Isa
 from tvmkern.schedules.conv.compute import f32
 from tvmkern.schedules.conv.direct_kernel import Direct
-from tvmkern.schedules.conv.fft import transforms
+from tvmkern.schedules.conv.fft import overlap_save, transforms
 from tvmkern.schedules.conv.fft.tiling import FftTiling
 from tvmkern.schedules.conv.kernel import Shape
 
@@ -51,7 +51,7 @@ def fft_work(tiling: FftTiling, isa: Isa, shape: Shape, n: Expr) -> dict[str, Ex
     size, inputs = transforms.power(shape.fft_bits), shape.tx * shape.fft_parts
     vectors, widest = quotient(size, isa.lanes), tirx.max(shape.rx, inputs)
     blocks = ceiling(n, size - shape.fft_overlap)
-    most = transforms.batch(tiling, shape.fft_bits, widest)
+    most = overlap_save.batch(tiling, shape.fft_bits, widest)
     # A long block's head and tail are batches of their own.
     batches = select(blocks > 2, ceiling(blocks, most) + 1, ceiling(blocks, most))
     rows, links = blocks * (shape.rx + inputs), shape.rx * inputs
