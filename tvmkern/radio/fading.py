@@ -19,6 +19,7 @@ LINE_OF_SIGHT_DOPPLER = 0.7  # of the maximum; TR 38.901, 7.7.2
 FRAME_PERIODS = 32
 # N tones give J0(x) up to x = 4 N, here 51 periods, where frames hardly overlap any more.
 _TONES = np.cos((np.arange(80) + 0.5) * np.pi / 160)
+_RADIANS_A_FRAME = (2 * np.pi * FRAME_PERIODS * _TONES).astype(np.float32)
 
 
 class Fading:
@@ -59,16 +60,19 @@ class Fading:
         for what interpolation between the results will take from it.
         """
         parts = np.zeros((len(periods), 2 * math.prod(self.shape)), np.float32)
-        earlier = np.floor(periods / FRAME_PERIODS)
-        sizes = np.tile(1 + droop * _TONES**2, 2) / math.sqrt(2 * len(_TONES))
-        for number in np.unique([earlier, np.ceil(periods / FRAME_PERIODS)]):
-            near = np.flatnonzero(abs(periods - number * FRAME_PERIODS) < FRAME_PERIODS)
-            since = periods[near, None] - number * FRAME_PERIODS
-            angles = (2 * np.pi * since * _TONES).astype(np.float32)
-            waves = np.hstack([np.cos(angles), np.sin(angles)])
-            waves *= (np.cos(np.pi / 2 * since / FRAME_PERIODS) * sizes).astype(np.float32)
-            parts[near] += waves @ self._frame(int(number))
+        sizes = ((1 + droop * _TONES**2) / math.sqrt(2 * len(_TONES))).astype(np.float32)
+        frames = periods / FRAME_PERIODS
+        for number in np.unique([np.floor(frames), np.ceil(frames)]):
+            near = np.flatnonzero(abs(frames - number) < 1)
+            since = (frames[near] - number).astype(np.float32)
+            angles = np.outer(_RADIANS_A_FRAME, since)
+            waves = np.empty((2, *angles.shape), np.float32)
+            np.cos(angles, out=waves[0])
+            np.sin(angles, out=waves[1])
+            waves *= np.outer(sizes, np.cos(since * np.float32(np.pi / 2)))
+            parts[near] += waves.reshape(-1, len(near)).T @ self._frame(int(number))
         gains = parts.view(np.complex64).reshape(-1, *self.shape)
-        turning = np.exp(2j * np.pi * LINE_OF_SIGHT_DOPPLER * periods)[:, None, None]
-        gains[..., 0] += self._line_of_sight * (1 + droop * LINE_OF_SIGHT_DOPPLER**2) * turning
+        if size := self._line_of_sight * (1 + droop * LINE_OF_SIGHT_DOPPLER**2):
+            turning = np.exp(2j * np.pi * LINE_OF_SIGHT_DOPPLER * periods)
+            gains[..., 0] += size * turning[:, None, None]
         return gains

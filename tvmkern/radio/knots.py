@@ -62,7 +62,8 @@ class Knots:
         self._delays = (places - paths.FILTER_DELAY + self.filter_delay).astype(np.int32)
         # The filters lose a little at the band's edges; one factor keeps the paths' ratios.
         power = profile.powers @ np.sum(filters**2, axis=1)
-        self._filters = (filters * gain / math.sqrt(power)).astype(np.complex64)
+        # As a real matrix on I and Q side by side, which BLAS multiplies faster.
+        self._filters = np.kron(filters * gain / math.sqrt(power), np.eye(2)).astype(np.float32)
 
         self.shape, self.moving = fading.shape[:2], doppler_hz > 0
         self.extents = {(len(self._delays), int(self._delays[-1]) + 1)}
@@ -108,9 +109,9 @@ class Knots:
             return self._fading.gains(knots * self._periods, self._droop)
 
     def _taps(self, gains: NDArray) -> NDArray:
-        rows = gains.reshape(-1, gains.shape[-1])
+        rows = gains.reshape(-1, gains.shape[-1]).view(np.float32)
         with _one_thread():
-            return (rows @ self._filters).reshape(*gains.shape[:-1], -1)
+            return (rows @ self._filters).view(np.complex64).reshape(*gains.shape[:-1], -1)
 
     def _ramps_from(self, segment: int) -> NDArray:
         at = segment % self._many
