@@ -48,7 +48,8 @@ def sizer(tiling: FftTiling, costs: Costs, isa: Isa) -> tirx.PrimFunc:
     then never spend more on bins than they save. Tuning sets `fft_pinned` to force a size.
     """
     f, s, n, rival = stateful(f"fft_size_{isa.name}", "n", "rival")
-    s.fft_lag = lag = _emit_lag(f, s)
+    s.fft_lag = _emit_lag(f, s)
+    lag = f.let(s.fft_lag)  # read back, or TVM spends seconds on bounds through it
     reach, rx, tx = f.let(tirx.max(s.span - 1 - lag, 1)), f.let(s.rx), f.let(s.tx)
     with f.when((s.ready_direct < 0) & (s.ready_fft < 0)):
         s.taps_life, s.taps_born = f.let(s.position - s.taps_born), s.position
