@@ -1,0 +1,83 @@
+"""demo, info and bench, and how failures are reported."""
+
+import json
+import re
+
+import pytest
+
+from tvmkern.cli.main import main
+from tvmkern.core import isa
+
+
+def test_demo_reports_the_error_the_plan_and_the_speed(capsys):
+    assert main(["demo"]) == 0
+    text = capsys.readouterr().out
+    assert 0.4 < float(re.search(r"error +([\d.]+) LSB", text)[1]) <= 1
+    assert all(words in text for words in ("rx4_tx4_l8", "times real time", "of the FMA peak"))
+
+
+def test_info_names_the_cpu_and_the_logs(capsys):
+    assert main(["info"]) == 0
+    text = capsys.readouterr().out
+    assert isa.cpu_name() in text and "conv/avx2/" in text
+
+
+def test_bench_json_holds_consistent_shares(capsys):
+    assert (
+        main(
+            [
+                "bench",
+                "--shape",
+                "2x2,3x1",
+                "--length",
+                "2",
+                "--isa",
+                "auto",
+                "--block",
+                "4096",
+                "--json",
+            ]
+        )
+        == 0
+    )
+    cells = json.loads(capsys.readouterr().out)["cells"]
+    assert [(cell["rx"], cell["tx"], cell["length"]) for cell in cells] == [(2, 2, 2), (3, 1, 2)]
+    for cell in cells:
+        at_peak = 8 * cell["rx"] * cell["tx"] * 2 * 4096 / (cell["peak_gflops"] * 1e9)
+        roof = max(at_peak, cell["copy_seconds"])
+        assert cell["share_of_roof"] == pytest.approx(roof / cell["seconds"])
+        assert cell["times_cgemm"] == pytest.approx(cell["cgemm_seconds"] / cell["seconds"])
+
+
+def test_bench_prints_a_line_for_each_cell(capsys):
+    assert (
+        main(["bench", "--shape", "1x1", "--length", "1,2", "--isa", "generic", "--block", "1000"])
+        == 0
+    )
+    assert len(re.findall(r"^generic +1x1 .*%", capsys.readouterr().out, re.M)) == 2
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("", "COMMAND"),
+        ("nonsense", "invalid choice"),
+        ("bench --shape 4by4", "RXxTX"),
+        ("bench --shape 65x1", "1 to 64"),
+        ("bench --length 0", "from 1 up"),
+        ("bench --length 5000", "4,096"),
+        ("bench --isa sse", "choose from"),
+        ("bench --block 99999999999", "block"),
+        ("tune --shape 0x2", "1 to 64"),
+        ("tune --rpc nowhere", "HOST:PORT"),
+        ("tune --shape 1x1 --length 1 --logs /dev/null/logs", "/dev/null"),
+    ],
+)
+def test_a_failure_is_one_line_and_no_output(command, words, capsys):
+    try:
+        status = main(command.split())
+    except SystemExit as stop:
+        status = stop.code
+    output = capsys.readouterr()
+    assert status != 0 and not output.out
+    assert len(output.err.splitlines()) == 1 and words in output.err
