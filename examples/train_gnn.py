@@ -1,7 +1,7 @@
 """Train a PyG model on TVM kernels, beside the same model in eager PyG.
 
 python examples/train_gnn.py             Zachary's karate club, which comes with PyG
-python examples/train_gnn.py aifb.npz    the AIFB knowledge graph, in the form docs/gnn.md gives
+python examples/train_gnn.py aifb.npz    the AIFB knowledge graph, as docs/gnn-performance.md has it
 """
 
 import copy

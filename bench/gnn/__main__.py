@@ -7,6 +7,7 @@ python -m bench.gnn --tables                only the tables, from the saved resu
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 from importlib.metadata import version
@@ -24,11 +25,8 @@ _CORA = ("GCN", "GAT")
 CASES = [
     *(f"{case}/{layer}" for case in ("speed", "ablation", "sampled") for layer in LAYERS),
     *(f"cora/{layer}" for layer in _CORA),
-    *(
-        f"{case}/{layer}"
-        for case in ("inductor", "compiling", "accuracy")
-        for layer in (*LAYERS, *_CORA)
-    ),
+    *(f"{case}/{layer}" for case in ("inductor", "compiling") for layer in (*LAYERS, *_CORA)),
+    *(f"accuracy/{layer}" for layer in cases.TRAINED),
     *(f"bare/{width}" for width in (32, 128)),
     *(f"memory/{layer}/{who}" for layer in LAYERS for who in ("eager", "ours")),
     *(
@@ -36,6 +34,7 @@ CASES = [
         for layer in ("R-GCN", "R-GAT-1")
         for size in ("0.1/eager", "0.1/ours", "1/ours")
     ),
+    *(f"scale/R-GCN/{size}/huge" for size in ("0.1", "1")),
 ]
 
 
@@ -53,6 +52,10 @@ def measure(name: str, graphs: Path) -> None:
     report.save(RESULTS, dict(sorted({**saved, name: result}.items())))
 
 
+def _environment(name: str) -> dict[str, str]:
+    return {**os.environ, **({"THP_MEM_ALLOC_ENABLE": "1"} if name.endswith("huge") else {})}
+
+
 def main() -> None:
     """Parse the command line and act on it."""
     parser = argparse.ArgumentParser(
@@ -63,7 +66,7 @@ def main() -> None:
     choice.add_argument("--graphs", type=Path, metavar="DIR")
     choice.add_argument("--tables", action="store_true")
     args = parser.parse_args()
-    if args.graphs and args.start in CASES:
+    if args.graphs and args.start in CASES and _environment(args.start) == dict(os.environ):
         measure(args.start, args.graphs)
         return
     chosen = [name for name in CASES if name.startswith(args.start)] if args.graphs else []
@@ -71,7 +74,7 @@ def main() -> None:
         parser.error(f"no case starts with {args.start!r}; they are {', '.join(CASES)}")
     for name in chosen:
         command = [sys.executable, "-m", "bench.gnn", "--graphs", args.graphs.resolve(), name]
-        subprocess.run(command, cwd=report.ROOT, check=True)
+        subprocess.run(command, cwd=report.ROOT, env=_environment(name), check=True)
     saved = json.loads(RESULTS.read_text())
     required = (name for name in CASES if not name.startswith("inductor"))  # those take long
     if missing := [name for name in required if name not in saved]:

@@ -29,6 +29,7 @@ Step = Callable[[], object]
 Result = dict[str, Any]
 THREADS = (1, 2)
 SEEDS = 3
+TRAINED = ("R-GCN", "R-GAT-1", "GCN", "GAT")
 CORA_FORMS = ("edge index", "cached", "sparse matrix")
 
 
@@ -226,14 +227,14 @@ def sampled(folder: Path, layer: str) -> Result:
 def accuracy(folder: Path, layer: str) -> Result:
     """Test accuracy for each seed, trained eagerly and compiled from the same state."""
     found: Result = {"eager": [], "ours": []}
-    epochs, rate = (30, 0.01) if layer in workloads.LAYERS else (100, 0.01)
+    epochs = 30 if layer in workloads.LAYERS else 100
     for seed in range(SEEDS):
         torch.manual_seed(seed)
         first = _load(folder, layer, dropout=True)
         for who, scores in found.items():
             work = copy.deepcopy(first)
             model = _compile(work) if who == "ours" else work.model
-            optimizer = torch.optim.Adam(model.parameters(), lr=rate, weight_decay=5e-4)
+            optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
             torch.manual_seed(seed)
             for _ in range(epochs):
                 optimizer.zero_grad()
@@ -247,12 +248,15 @@ def accuracy(folder: Path, layer: str) -> Result:
 
 
 def scale(layer: str, size: str, who: str) -> Result:
-    """The synthetic graph: a step's time, and the process's peak memory, compiling included."""
+    """The synthetic graph: a step's time, and the process's peak memory, compiling included.
+
+    "huge" is ours in a process whose environment lets torch's own tensors have huge pages.
+    """
     work = workloads.synthetic_mag(layer, float(size))
     loaded, start = _settle(), time.process_time()
-    model = _compile(work) if who == "ours" else work.model
+    model = work.model if who == "eager" else _compile(work)
     found: Result = {"compile_s": round(time.process_time() - start, 1)}
-    step, repeats = training(work, model), 3 if who == "ours" and float(size) < 1 else 1
+    step, repeats = training(work, model), 3 if who != "eager" and float(size) < 1 else 1
     times = _on_each_thread_count({who: (step, repeats)}, 1)
     found |= {threads: each[who] for threads, each in times.items()}
     peak = _megabytes("VmHWM")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bench import report
-from bench.gnn.cases import CORA_FORMS, THREADS
+from bench.gnn.cases import CORA_FORMS, THREADS, TRAINED
 from bench.gnn.workloads import LAYERS
 
 Saved = dict[str, Any]
@@ -78,7 +78,7 @@ def _cora(saved: Saved) -> Rows:
 
 def _accuracy(saved: Saved) -> Rows:
     yield "graph", "model", "eager", "tvmkern", "largest difference for a seed"
-    for layer in (*LAYERS, *_CORA):
+    for layer in TRAINED:
         eager, ours = (saved[f"accuracy/{layer}"][who] for who in ("eager", "ours"))
         gap = max(abs(a - b) for a, b in zip(eager, ours, strict=True))
         means = (f"{statistics.mean(scores):.1f}%" for scores in (eager, ours))
@@ -109,6 +109,14 @@ def _scale(saved: Saved) -> Rows:
         yield layer, "*full / a tenth*", "tvmkern", *(_times(full[k], tenth[k]) for k in keys)
 
 
+def _huge(saved: Saved) -> Rows:
+    yield "R-GCN", "1 thread, s", "2 threads, s"
+    tenth, full = (saved[f"scale/R-GCN/{size}/huge"] for size in ("0.1", "1"))
+    for size, found in (("a tenth", tenth), ("full", full)):
+        yield size, *(f"{found[threads] / 1e3:.2f}" for threads in _THREADS)
+    yield "*full / a tenth*", *(_times(full[threads], tenth[threads]) for threads in _THREADS)
+
+
 def _bare(saved: Saved) -> Rows:
     yield "width", "threads", "`embedding_bag`", "tvmkern", "ratio"
     for width in (32, 128):
@@ -128,7 +136,7 @@ def render(saved: Saved) -> dict[str, str]:
     tables = {}
     for rows in (
         *(_conditions, _speed, _inductor, _memory, _ablation, _sampled),
-        *(_cora, _accuracy, _compiling, _scale, _bare),
+        *(_cora, _accuracy, _compiling, _scale, _huge, _bare),
     ):
         header, *body = (list(map(str, row)) for row in rows(saved))
         tables[rows.__name__[1:]] = report.table(header, body)
