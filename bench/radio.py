@@ -7,7 +7,6 @@ import argparse
 import functools
 import itertools
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -37,6 +36,10 @@ MODELS = [
 # At 100 Hz a spell holds a whole batch of knots, so that none of the work escapes the best one.
 SPELL_MS, ROUNDS = 350, 12
 FILE_BYTES = 2**31
+# A child inherits its parent's peak memory, so the parent must be small.
+_LAUNCHER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 APPLIED = "--model TDLC300 --shape 2x2 --doppler-hz 100 --sample-rate-hz 30.72e6 --snr-db 20"
 
 
@@ -83,15 +86,13 @@ def apply() -> list[dict[str, Any]]:
         for source, target in itertools.pairwise(names):
             command = [sys.executable, "-m", "tvmkern", "apply", source, target, *APPLIED.split()]
             start = time.perf_counter()
-            process = subprocess.Popen([*command, "--gain-db", "-10"], cwd=folder)
-            _, status, usage = os.wait4(process.pid, 0)
-            if status:
-                raise RuntimeError(f"{' '.join(command)} failed")
+            launch = [sys.executable, "-c", _LAUNCHER, *command, "--gain-db", "-10"]
+            peak = int(subprocess.check_output(launch, cwd=folder).split()[-1])
             rows.append(
                 {
                     "formats": [Path(name).suffix for name in (source, target)],
                     "seconds": time.perf_counter() - start,
-                    "peak_mb": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6,
+                    "peak_mb": peak * (1 if sys.platform == "darwin" else 1024) / 1e6,
                 }
             )
             Path(folder, source).unlink()

@@ -74,7 +74,7 @@ class Knots:
         # Gains are drawn in large batches, which spreads NumPy's cost per call, and become taps in
         # small ones, which stay in the cache. Both start at fixed places, so that bits never vary.
         links = math.prod(self.shape)
-        self._few = max(1, min(128, 2**13 // (links * len(self._delays))))
+        self._few = max(1, min(128, 2**14 // (links * len(self._delays))))
         self._many = self._few * max(1, min(1024, 2**15 // (links * len(delays))) // self._few)
         self._gains: tuple[int, NDArray] = (-1, np.empty(0))
         self._ramps: tuple[int, NDArray] = (-1, np.empty(0))
