@@ -106,7 +106,7 @@ class Graph:
                     f"the edge index of {label} has the {end} {found}, but there are {nodes} "
                     f"{end} nodes; expected {wanted}"
                 )
-        key = (sources, destinations, *more)
+        key: tuple[Any, ...] = (sources, destinations, *more)
         with _LOCK:
             return edges.graphs.get(key) or edges.graphs.setdefault(key, cls(edges, *key))
 
