@@ -14,10 +14,9 @@ _STEPS = 1000  # logs hold whole numbers, so a weight is stored in thousandths
 DEFAULT = Costs(
     (
         *(
-            (f"{form}_rx{rx}_m{products}", 0.54)
+            (f"{form}_rx{rx}", 0.54)
             for form in ("dense", "sparse", "gathered")
             for rx in (1, 2, 3, 4)
-            for products in (3, 4)
         ),
         ("dense_vector", 2.0),
         ("dense_antenna", 110.0),

@@ -35,7 +35,7 @@ def direct_work(kernel: Direct, shape: Shape, n: Expr) -> dict[str, Expr]:
     vectors = quotient(ceiling(n, granule) * granule, kernel.isa.lanes)
     pairs = shape.tx * (spec.length or shape.count)
     # A block of antennas shares its loads, so its size decides how busy the multipliers are.
-    products = f"{form}_rx{min(spec.rx, 4)}_m{kernel.products}"
+    products = f"{form}_rx{min(spec.rx, 4)}"
     work = {
         products: vectors * shape.rx * pairs * kernel.products,
         f"{form}_vector": vectors * (shape.rx + shape.tx),
