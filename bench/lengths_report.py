@@ -91,7 +91,7 @@ def tables(saved: dict[str, Any]) -> dict[str, str]:
     """The page's generated parts, by the name of their marker."""
     facts, long = saved["conditions"], saved["peers"]
     versions = ", ".join(f"{name} {version}" for name, version in facts["versions"].items())
-    skipped = {f"{peer}, where {why}" for row in long for peer, why in row["skipped"].items()}
+    skipped = {f"{peer} ({why})" for row in long for peer, why in row["skipped"].items()}
     return {
         "conditions": f"One core of {facts['cpu']}, {facts['isa']}; {versions}, "
         f"{', '.join(facts['blas'])}. Skipped: {'; '.join(sorted(skipped)) or 'none'}.\n",
