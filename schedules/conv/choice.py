@@ -63,7 +63,7 @@ def layout(kernels: Sequence[Kernel], isa: Isa) -> tirx.PrimFunc:
         fits = f.let(truth(kernel.fits(s)))
         if kernel.streams:
             kind = (kernel.sample, kernel.planar, kernel.products)
-            earlier = served.get(kind, truth(False))
+            earlier = served.setdefault(kind, truth(False))
             fits, served[kind] = fits & ~earlier, f.let(fits | earlier)
         with f.when(fits if kernel.exact else fits & (method != Method.DIRECT)):
             make_room(kernel)

@@ -19,6 +19,7 @@ from tvmkern.schedules.conv.spec import MAX_ANTENNAS, Sample
 from tvmkern.schedules.conv.state import State, stateful
 
 _LONGEST_CALL = 2**24  # kernels index with 32 bits
+_SHORT_BLOCK = 512  # samples, over all antennas
 
 
 def runner(kernels: Sequence[Kernel], sample: Sample, isa: Isa) -> tirx.PrimFunc:
@@ -140,8 +141,9 @@ def streamer(
             count.value = padded.value
             point_at_input()
         with f.otherwise():
-            # Transforms run faster together than a short block's copy costs.
-            wanted = select(overlap | ((s.exact == 0) & (n <= piece)), piece, tirx.max(halo, 1))
+            # Copying a short block costs less than a second call, or than transforms done apart.
+            short = (n <= piece) & ((s.exact == 0) | (n * s.tx <= _SHORT_BLOCK))
+            wanted = select(overlap | short, piece, tirx.max(halo, 1))
             padded.value = round_up(tirx.min(left, wanted), granule)
             count.value = tirx.min(left, padded.value)
             behind = f.let(select(overlap | (done.value == 0), 0, halo))
