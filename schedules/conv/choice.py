@@ -63,7 +63,7 @@ def layout(kernels: Sequence[Kernel], isa: Isa) -> tirx.PrimFunc:
         fits = f.let(truth(kernel.fits(s)))
         if kernel.streams:
             kind = (kernel.sample, kernel.planar, kernel.products)
-            earlier = served.setdefault(kind, truth(False))
+            earlier: Expr = served.get(kind, truth(False))
             fits, served[kind] = fits & ~earlier, f.let(fits | earlier)
         with f.when(fits if kernel.exact else fits & (method != Method.DIRECT)):
             make_room(kernel)
@@ -118,7 +118,9 @@ def chooser(kernels: Sequence[Kernel], sample: Sample, isa: Isa) -> tirx.PrimFun
                 if transforms:
                     least.value = transforms[0][1].costs.of_direct(kernel, s, n)
     s.chosen_for, forced = n, s.method == Method.FFT
-    untried = f.variable(usual & (forced | ((s.method == Method.AUTO) & (s.one_delay == 0))))
+    # A transform's error follows the unclipped output, which large taps take past int16's LSB.
+    suited = (s.method == Method.AUTO) & (s.one_delay == 0)
+    untried = f.variable(usual & (forced | (suited & (s.mild != 0) if sample is CI16 else suited)))
     for index, transform in transforms:
         with f.when((untried.value != 0) & usable(transform)):
             untried.value, rival = 0, f.let(select(forced, 2**62, least.value))

@@ -69,6 +69,11 @@ def test_one_delay_never_runs_as_an_fft(roomy, rng):
     assert roomy.plan.method == "direct"
 
 
+def test_taps_that_overdrive_int16_run_direct(roomy, rng):
+    roomy.set_taps(workloads.taps(rng, 2, 2, 32) * 1000)
+    assert method_for(roomy, 30720) == "direct"
+
+
 def test_the_stream_is_right_across_changes_of_method(roomy, rng):
     taps, delays = workloads.taps(rng, 2, 2, 48), np.arange(48) * 85
     roomy.set_taps(taps, delays)
