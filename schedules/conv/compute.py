@@ -162,30 +162,22 @@ def split(sample: Sample, planes: int, tile: int) -> tirx.PrimFunc:
     return te.create_prim_func([tiles, x, y])
 
 
-def join(sample: Sample, tile: int) -> tirx.PrimFunc:
-    """`(tiles, gain, x, y)`: `y[i] = word(gain * x[0, i], gain * x[1, i])`, for any magnitude."""
+def join(sample: Sample, tile: int, moving: bool) -> tirx.PrimFunc:
+    """`(tiles, gain, x, y)`: `y[i] = word(gain * x[0, i], gain * x[1, i])`, for any magnitude.
+
+    With `moving` it is `(tiles, gain, first, step, x, y)`. Rows 2 and 3 of `x` are then the output
+    of the taps' slopes, and are added to rows 0 and 1 times `(first + i) * step`.
+    """
     tiles, gain = te.var("tiles"), te.var("gain", "float32")
-    x = te.placeholder((2, tiles * tile), "float32", name="x")
+    first, step = ramp = te.var("first"), te.var("step", "float32")
+    n = tiles * tile
+    x = te.placeholder((4 if moving else 2, n), "float32", name="x")
 
     def scale(c: Expr, i: Expr) -> Expr:
+        value = x[c, i] + (first + i).astype("float32") * step * x[c + 2, i] if moving else x[c, i]
         # Past 2**31 the conversion to int32 would wrap to its most negative value.
-        return tirx.min(x[c, i] * gain, f32(65536)) if sample is CI16 else x[c, i] * gain
+        return tirx.min(value * gain, f32(65536)) if sample is CI16 else value * gain
 
-    scaled = te.compute(x.shape, scale, name="scaled")
-    y = te.compute((tiles * tile,), lambda i: word_of(scaled[0, i], scaled[1, i], sample), name="y")
-    return te.create_prim_func([tiles, gain, x, y])
-
-
-def blend(tile: int) -> tirx.PrimFunc:
-    """`(tiles, first, step, x, y)`: `y[i] = x[0, i] + (first + i) * step * x[1, i]`.
-
-    This turns the outputs of a tap's value and of its slope into that of a moving tap.
-    """
-    tiles, first, step = te.var("tiles"), te.var("first"), te.var("step", "float32")
-    x = te.placeholder((2, tiles * tile), "float32", name="x")
-    y = te.compute(
-        (tiles * tile,),
-        lambda i: x[0, i] + (first + i).astype("float32") * step * x[1, i],
-        name="y",
-    )
-    return te.create_prim_func([tiles, first, step, x, y])
+    scaled = te.compute((2, n), scale, name="scaled")
+    y = te.compute((n,), lambda i: word_of(scaled[0, i], scaled[1, i], sample), name="y")
+    return te.create_prim_func([tiles, gain, *(ramp if moving else ()), x, y])

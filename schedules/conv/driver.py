@@ -121,7 +121,8 @@ def _sample_functions(
         f"remember_{sample.name}": f.finish(isa),
         f"choose_{sample.name}": _guarded(choose, f"plan_{sample.name}", isa),
     }
-    inner = [*appending, choose, run, finish, deliver, block, elementwise.join(sample, isa)]
+    inner = [*appending, choose, run, finish, deliver, block]
+    inner += [elementwise.join(sample, isa), elementwise.join(sample, isa, moving=True)]
     return inner, entries
 
 
@@ -132,7 +133,7 @@ def generate(kernels: Sequence[Kernel], isa: Isa, *, noise: bool = True) -> Prog
     general kernel, which serves any taps. Every symbol ends in the instruction set's name.
     """
     functions = [func for kernel in kernels for func in kernel.functions()]
-    functions += [taps.setter(isa), elementwise.blend(isa)]
+    functions.append(taps.setter(isa))
     noise_function = None
     if noise:
         noise_function = build.plain_function(noise_kernel(isa), f"add_noise_{isa.name}", isa)

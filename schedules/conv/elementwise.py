@@ -1,4 +1,4 @@
-"""Schedules for the passes around the multiplications: split, blend and join."""
+"""Schedules for the passes around the multiplications: split and join."""
 
 import functools
 
@@ -38,9 +38,9 @@ def split(sample: Sample, planes: int, tile: int, isa: Isa) -> tirx.PrimFunc:
 
 
 @functools.cache
-def join(sample: Sample, isa: Isa) -> tirx.PrimFunc:
-    """`(tiles, gain, table of I and Q, samples)`."""
-    sch = _start(compute.join(sample, TILE), "x")
+def join(sample: Sample, isa: Isa, moving: bool = False) -> tirx.PrimFunc:
+    """`(tiles, gain, [first, step,] table of rows, samples)`."""
+    sch = _start(compute.join(sample, TILE, moving), "x")
     y, scaled = sch.get_sblock("y"), sch.get_sblock("scaled")
     _, vector, lane = sch.split(sch.get_loops(y)[0], [None, TILE // isa.lanes, isa.lanes])
     sch.set_scope(scaled, 0, "local")
@@ -50,12 +50,4 @@ def join(sample: Sample, isa: Isa) -> tirx.PrimFunc:
     sch.unroll(vector)
     sch.vectorize(scaled_lane)
     direct.pack(sch, lane, sample, isa)
-    return _lower(sch, f"join_{sample.name}", "x", isa)
-
-
-@functools.cache
-def blend(isa: Isa) -> tirx.PrimFunc:
-    """`(tiles, first, step, table of value and slope, output)`; the output may be the value."""
-    sch = _start(compute.blend(TILE), "x")
-    sch.vectorize(sch.split(sch.get_loops(sch.get_sblock("y"))[0], [None, TILE])[1])
-    return _lower(sch, "blend", "x", isa)
+    return _lower(sch, f"join_{sample.name}" + "_moving" * moving, "x", isa)

@@ -35,21 +35,22 @@ def runner(kernels: Sequence[Kernel], sample: Sample, isa: Isa) -> tirx.PrimFunc
 
 
 def finisher(sample: Sample, noise: tirx.PrimFunc | None, isa: Isa) -> tirx.PrimFunc:
-    """`(state, n, y)`: from sums to samples. Taps move, noise is added, then the one rounding."""
+    """`(state, n, y)`: from sums to samples. Noise is added, taps move, then the one rounding."""
     f, s, n, y = stateful(f"finish_{sample.name}_{isa.name}", "n", "y")
-    outputs, pair, tiles = f.array(y), f.local(2), quotient(n, elementwise.TILE)
+    outputs, rows, tiles = f.array(y), f.local(4), quotient(n, elementwise.TILE)
     with f.loop(s.antennas) as r:
-        parts = [f.let(s.sums + (r * 2 + c) * s.sums_pitch) for c in (0, 1)]
-        with f.when(s.rx != s.antennas):
-            for part in parts:
-                pair[0], pair[1] = part, part + s.antennas * 2 * s.sums_pitch
-                first = s.position - s.ramp_origin
-                f.call(elementwise.blend(isa), tiles, first, s.ramp_step, pair.address, part)
+        for c in (0, 1):
+            rows[c] = s.sums + (r * 2 + c) * s.sums_pitch
+            rows[c + 2] = rows[c] + s.antennas * 2 * s.sums_pitch
         if noise is not None:
             with f.when(s.noise_rms > f32(0)):
-                f.call(noise, n, s.position, r, s.seed, s.noise_rms * s.shrink, *parts)
-        pair[0], pair[1] = parts
-        f.call(elementwise.join(sample, isa), tiles, f32(1) / s.shrink, pair.address, outputs[r])
+                f.call(noise, n, s.position, r, s.seed, s.noise_rms * s.shrink, rows[0], rows[1])
+        gain, ends = f32(1) / s.shrink, (rows.address, outputs[r])
+        with f.when(s.rx == s.antennas):
+            f.call(elementwise.join(sample, isa), tiles, gain, *ends)
+        with f.otherwise():
+            ramp = s.position - s.ramp_origin, s.ramp_step
+            f.call(elementwise.join(sample, isa, moving=True), tiles, gain, *ramp, *ends)
     return f.finish(isa)
 
 
