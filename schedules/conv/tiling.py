@@ -82,7 +82,7 @@ def default(spec: Spec, isa: Isa, products: int | None = None) -> Tiling:
     step = vectors * isa.lanes
     if not spec.dense:
         return Tiling(1, products, block, vectors, steps=768 // step)
-    woven = Tiling(1, products, block, vectors, unroll=pairs, pipelined=WOVEN)
+    woven = Tiling(1, products, block, vectors, unroll=pairs, prefetch=256, pipelined=WOVEN)
     if spec.rx == 1 and spec.sample is CI16 and is_valid(spec, woven, isa):
         return woven
     return Tiling(1, products, block, vectors, max(1, 128 // step), min(pairs, 4), prefetch=256)

@@ -1,5 +1,6 @@
 """Search a task's decisions, log every trial as it happens, and crown a winner with care."""
 
+import contextlib
 import json
 import warnings
 from collections.abc import Iterable, Sequence
@@ -159,8 +160,12 @@ class _Search:
 
     def crown(self) -> None:
         """Time the leaders again, beside the default and the winner so far."""
-        entrants = [self.space[0], *self.leaders(), (self.winner or {}).get("decisions")]
-        finalists = {self.space.index(d): self.work(d) for d in entrants if d in self.space}
+        entrants = [*self.leaders(), (self.winner or {}).get("decisions")]
+        finalists = {0: self.work(self.space[0])}
+        for decisions in (each for each in entrants if each in self.space):
+            # What an earlier release logged may compile differently now.
+            with contextlib.suppress(UnfitError, WrongResultError):
+                finalists[self.space.index(decisions)] = self.work(decisions)
         times = timing.best_times(finalists, _FINAL_S)
         best = min(times, key=lambda index: times[index] * (_LEAST_GAIN if index else 1))
         self.winner = {
@@ -227,9 +232,9 @@ def search(
 
 def table(outcomes: Iterable[Outcome]) -> str:
     """Before and after, a line for each kernel."""
-    lines = [f"{'kernel':<34}{'isa':<8}{'trials':>6}{'default us':>12}{'tuned us':>10}{'gain':>7}"]
+    lines = [f"{'kernel':<36}{'isa':<8}{'trials':>6}{'default us':>12}{'tuned us':>10}{'gain':>7}"]
     for each in outcomes:
         times = f"{each.default_s * 1e6:>12.1f}{each.tuned_s * 1e6:>10.1f}"
         gain = each.default_s / each.tuned_s
-        lines.append(f"{each.kernel:<34}{each.isa:<8}{each.trials:>6}{times}{gain:>6.2f}x")
+        lines.append(f"{each.kernel:<36}{each.isa:<8}{each.trials:>6}{times}{gain:>6.2f}x")
     return "\n".join(lines)
