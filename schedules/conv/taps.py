@@ -66,16 +66,22 @@ def setter(isa: Isa) -> tirx.PrimFunc:
         delays[0] = 0
         live.value = 1
 
-    kept, gain = f.array(s.taps, "int32"), f.variable(0.0, "float32")
-    with f.loop(s.rx) as r:
-        total = f.variable(0.0, "float32")
-        with f.loop(s.tx) as t, f.loop(live.value) as k:
-            row = r * s.tx + t
-            parts = [f.let(given[(row * count + delays[k]) * 2 + c]) for c in (0, 1)]
-            for c, part in enumerate(parts):
-                kept[(row * live.value + k) * 2 + c] = part
-            total.value += _float(_magnitude(parts[0])) + _float(_magnitude(parts[1]))
-        gain.value = tirx.max(gain.value, total.value)
+    # A bound on the gain mostly settles it. The gain itself is one long chain of additions.
+    kept = f.array(s.taps, "int32")
+    gain = f.variable(_float(biggest.value) * (s.tx * live.value * 2).astype("float32"), "float32")
+    with f.when((live.value == count) & (gain.value < f32(_TAME_GAIN))):
+        f.copy(s.taps, source, links * count * 8)
+    with f.otherwise():
+        gain.value = 0.0
+        with f.loop(s.rx) as r:
+            total = f.variable(0.0, "float32")
+            with f.loop(s.tx) as t, f.loop(live.value) as k:
+                row = r * s.tx + t
+                parts = [f.let(given[(row * count + delays[k]) * 2 + c]) for c in (0, 1)]
+                for c, part in enumerate(parts):
+                    kept[(row * live.value + k) * 2 + c] = part
+                total.value += _float(_magnitude(parts[0])) + _float(_magnitude(parts[1]))
+            gain.value = tirx.max(gain.value, total.value)
 
     first, last = f.variable(MAX_DELAY), f.variable(0)
     with f.loop(live.value) as k:

@@ -12,8 +12,17 @@ from numpy.typing import NDArray
 
 from tvmkern.conv.stream import Stream
 
-# Vector FMAs: about 100 microseconds of work, against some 30 to wake a thread.
-_LEAST_WORK = 600_000
+# In vector FMAs, of which a core does some 7,000 in a microsecond.
+_WAKE_WORK = 500_000  # what the caller does while a sleeping thread wakes
+_LEAST_WORK = 1_000_000
+
+
+def _work(stream: Stream, n: int) -> int:
+    """Roughly the vector FMAs of a block."""
+    rx, tx, count = (stream.field(name) for name in ("rx", "tx", "count"))
+    if stream.field("granule") and not stream.field("exact"):  # an FFT hardly grows with the taps
+        count = 3 + 8 // max(rx, tx)
+    return n * (rx * tx * count * 4 + (rx + tx) * 6) // stream.choices[0].kernel.isa.lanes
 
 
 class Team:
@@ -29,12 +38,9 @@ class Team:
 
     def parts(self, stream: Stream, n: int) -> int:
         """How many threads a block of `n` samples is worth."""
-        rx, tx, count = (stream.field(name) for name in ("rx", "tx", "count"))
-        if stream.field("granule") and not stream.field("exact"):  # an FFT hardly grows with taps
-            count = 8
-        work = n * (rx * tx * count * 4 + (rx + tx) * 6) // stream.choices[0].kernel.isa.lanes
         # A part is primed from this block alone, and should outweigh its priming.
-        return max(1, min(self._threads, work // _LEAST_WORK, n // (stream.field("history") + 256)))
+        longest = n // (stream.field("history") + 256)
+        return max(1, min(self._threads, _work(stream, n) // _LEAST_WORK, longest))
 
     def process(self, streams: Sequence[Stream], x: NDArray, y: NDArray) -> None:
         """Run a part on each stream. The first holds the history before, and the last after."""
@@ -42,7 +48,9 @@ class Team:
             self._pool = concurrent.futures.ThreadPoolExecutor(self._threads - 1, "tvmkern")
             self._process_id = os.getpid()
         n = x.shape[1]
-        starts = [n * part // len(streams) // 64 * 64 for part in range(len(streams))]
+        # The caller takes more, so that it finishes last and need not sleep too.
+        lead, parts = n * _WAKE_WORK // _work(streams[0], n), len(streams)
+        starts = [0, *((lead + (n - lead) * part // parts) // 64 * 64 for part in range(1, parts))]
         jobs = []
         # All are primed before any starts, since the output may be the input.
         for stream, start, end in zip(streams, starts, [*starts[1:], n], strict=True):
