@@ -202,4 +202,4 @@ def test_without_torch_the_import_names_the_extra():
     code = "import sys; sys.modules['torch'] = None; from tvmkern import gnn"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "ImportError" in result.stderr
-    assert "pip install 'tvmkern[gnn]'" in result.stderr
+    assert "pip install '.[gnn]'" in result.stderr

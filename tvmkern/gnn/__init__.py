@@ -6,7 +6,7 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError(
         f"tvmkern.gnn needs torch and torch-geometric, and {error.name} is not installed; "
-        "install the extra with: pip install 'tvmkern[gnn]'"
+        "install the extra tvmkern[gnn], in a clone with: pip install '.[gnn]'"
     ) from error
 
 from tvmkern.gnn.compiler import CompiledModule, compile
