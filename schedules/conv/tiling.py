@@ -57,7 +57,7 @@ def _in_registers(spec: Spec, isa: Isa, products: int) -> Tiling:
         return Tiling(0, products, block, vectors * (2 if spec.rx == 1 else 1))
     # A pipeline holds results of two steps, so it needs half of the registers free.
     roomy = block <= 2 and (isa.registers > 16 or spec.length == 1)
-    skew = 8 if roomy and isa.fma and spec.sample is CI16 else 0
+    skew = (6 if spec.rx == 1 else 8) if roomy and isa.fma and spec.sample is CI16 else 0
     return Tiling(0, products, block, vectors, 2 if skew else 1, _pairs(spec), skew=skew)
 
 
@@ -82,7 +82,9 @@ def default(spec: Spec, isa: Isa, products: int | None = None) -> Tiling:
     step = vectors * isa.lanes
     if not spec.dense:
         return Tiling(1, products, block, vectors, steps=768 // step)
-    woven = Tiling(1, products, block, vectors, unroll=pairs, prefetch=256, pipelined=WOVEN)
+    # With 16 taps the hardware's prefetching keeps up, and the registers have none to spare.
+    ahead = 256 if pairs < 16 else 0
+    woven = Tiling(1, products, block, vectors, unroll=pairs, prefetch=ahead, pipelined=WOVEN)
     if spec.rx == 1 and spec.sample is CI16 and is_valid(spec, woven, isa):
         return woven
     return Tiling(1, products, block, vectors, max(1, 128 // step), min(pairs, 4), prefetch=256)

@@ -55,6 +55,7 @@ def in_blocks(process, x, rx, lengths):
 
 
 def edge_lengths(granule):
+    assert granule > 0
     return [0, 1, 2, 15, 16, 17, granule - 1, granule, granule + 1, 0, 2 * granule + 3, 1021]
 
 

@@ -46,4 +46,5 @@ def test_the_record_replays_to_the_kernel_that_runs_and_is_right(path):
     delays = np.arange(count) if spec.dense else workloads.sparse_delays(rng, count)
     taps = workloads.taps(rng, spec.rx, tx, count)
     stream = stream_of([kernel], taps, delays)
+    assert stream.choice(1).kernel == kernel
     check_stream(stream, workloads.signal(rng, tx, 4001), taps, delays, stream.field("granule"))
