@@ -5,7 +5,7 @@ buffers. `with_rows` marks such tensors before scheduling; after lowering, `thro
 makes their parameter a table of row addresses.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import tvm
@@ -14,6 +14,7 @@ from tvm import tirx
 
 from tvmkern.core.build import pointer
 from tvmkern.schedules.conv.compute import Expr
+from tvmkern.schedules.conv.staging import rewrite
 
 _PITCH = "row_pitch"
 _LINE_BYTES = 64
@@ -35,10 +36,6 @@ def with_rows(func: tirx.PrimFunc, names: Iterable[str]) -> tirx.PrimFunc:
     return tirx.PrimFunc([*func.params, pitch], func.body, func.ret_type, func.attrs)
 
 
-def _substitute(expr: Expr, value: Callable[[Any], Any]) -> Expr:
-    return tvm_ffi.structural_map(expr, (tvm.ir.Var, value))
-
-
 class _Rows:
     """Rewrites one lowered function's accesses."""
 
@@ -51,7 +48,9 @@ class _Rows:
         first = index.base if isinstance(index, tirx.Ramp) else index
 
         def with_pitch(pitch: int) -> Expr:
-            return _substitute(first, lambda v: tirx.const(pitch, v.ty) if v.name == _PITCH else v)
+            return rewrite(
+                first, tvm.ir.Var, lambda v: tirx.const(pitch, v.ty) if v.name == _PITCH else v
+            )
 
         column, both = with_pitch(0), with_pitch(1)
         return self.analyzer.simplify(both - column), self.analyzer.simplify(column)
@@ -77,7 +76,7 @@ class _Rows:
         """
         row, column = self.locate(store.indices[0])
         dtype = str(store.buffer.dtype)
-        offset = self.analyzer.simplify(_substitute(column, lambda v: tirx.const(0, v.ty)))
+        offset = self.analyzer.simplify(rewrite(column, tvm.ir.Var, lambda v: tirx.const(0, v.ty)))
         if int(offset) * tvm.DataType(dtype).bits // 8 % _LINE_BYTES:
             return
         for name in ("ahead" if "ahead" in self.tables else "x", "y"):

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from scipy.signal import fftconvolve
 from tvm import s_tir, tirx
 
-from tvmkern.conv import costs, fft_plan, reference, workloads
+from tvmkern.conv import costs, fft_plan, trial, workloads
 from tvmkern.conv.stream import compile_module
 from tvmkern.core.isa import Isa
 from tvmkern.core.logs import Decisions
 from tvmkern.core.machine import Machine
-from tvmkern.core.task import Task, WrongResultError
+from tvmkern.core.task import Task
 from tvmkern.core.timing import Elapsed, Repeat
 from tvmkern.schedules.conv import tiling as direct_tiling
 from tvmkern.schedules.conv.direct_kernel import direct_kernel
@@ -25,7 +25,7 @@ from tvmkern.schedules.conv.fft.kernel import Fft
 from tvmkern.schedules.conv.fft.tiling import FftTiling
 from tvmkern.schedules.conv.kernel import Kernel
 from tvmkern.schedules.conv.spec import CI16, Spec
-from tvmkern.schedules.conv.state import HEADER_BYTES, SLOTS, Method
+from tvmkern.schedules.conv.state import SLOTS, Method
 
 _LENGTHS = (16, 64, 331)
 
@@ -60,12 +60,7 @@ class Problem:
         """A stream, whose transforms have `2**bits` points unless that is 0."""
         shape, machine = self.shape, self._machine
         layout = (shape.rx, shape.tx, shape.count, shape.span - 1, int(method), 0)
-        header = machine.copy(np.zeros(HEADER_BYTES // 8, np.int64))
-        module["layout"](header.address, *layout)
-        start = np.zeros(header.read()[SLOTS["bytes"]] // 8, np.int64)
-        start[SLOTS["fft_pinned"]] = bits
-        state = machine.copy(start)
-        module["layout"](state.address, *layout)
+        state = trial.workspace(machine, module, layout, fft_pinned=bits)
         taps = (self._taps.address, self._delays.address, shape.count)
         module["set_taps"](state.address, *taps)
 
@@ -82,8 +77,7 @@ class Problem:
 
     def check(self) -> None:
         """Raise unless the stream that was opened last gave the reference's first block."""
-        if (error := reference.error(self._y.read(), self._exact)) > 1:
-            raise WrongResultError(f"its error is {error:.3g} times what is allowed")
+        trial.require_match(self._y.read(), self._exact)
 
 
 @dataclass(frozen=True)

@@ -118,10 +118,10 @@ class Stream:
         self._header[SLOTS["ramp_origin"]] = origin
         self._header.view(np.float32)[2 * SLOTS["ramp_step"]] = step
 
-    def process(self, x: NDArray, y: NDArray, repeats: int = 1) -> None:
+    def process(self, x: NDArray, y: NDArray) -> None:
         """Blocks with an antenna axis and plain rows, which are the same or do not overlap."""
         rows = samples.address(x), x.strides[0], samples.address(y), y.strides[0]
-        self.run(self.address, repeats, x.shape[1], *rows)
+        self.run(self.address, 1, x.shape[1], *rows)
 
     def remember(self, x: NDArray) -> None:
         """Add a block to the history, and compute nothing."""

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import tvm
 from numpy.typing import NDArray
 from tvm import s_tir, tirx
 
@@ -13,7 +14,7 @@ from tvmkern.conv.stream import compile_module
 from tvmkern.core import assembly
 from tvmkern.core.isa import Isa
 from tvmkern.core.logs import Decisions
-from tvmkern.core.machine import Machine
+from tvmkern.core.machine import Machine, Memory
 from tvmkern.core.task import Task, UnfitError, WrongResultError
 from tvmkern.core.timing import Repeat
 from tvmkern.schedules.conv import direct, tiling
@@ -24,6 +25,26 @@ from tvmkern.schedules.conv.state import HEADER_BYTES, SLOTS, Method
 
 _SPARSE_TAPS, _GATHERED_TAPS = 16, 4
 _CHECKED = 8192  # samples at each end of a block
+
+
+def workspace(
+    machine: Machine, module: tvm.runtime.Module, layout: tuple[int, ...], **fields: int
+) -> Memory:
+    """A driver's workspace on a machine, laid out, with these header fields set beforehand."""
+    header = machine.copy(np.zeros(HEADER_BYTES // 8, np.int64))
+    module["layout"](header.address, *layout)
+    start = np.zeros(header.read()[SLOTS["bytes"]] // 8, np.int64)
+    for name, value in fields.items():
+        start[SLOTS[name]] = value
+    state = machine.copy(start)
+    module["layout"](state.address, *layout)
+    return state
+
+
+def require_match(y: NDArray, exact: NDArray) -> None:
+    """Rule a candidate out unless its output is within the tolerance."""
+    if (error := reference.error(y, exact)) > 1:
+        raise WrongResultError(f"its error is {error:.3g} times what is allowed")
 
 
 class Problem:
@@ -58,10 +79,7 @@ class Problem:
         """Streaming calls through `kernel`, once they match the reference."""
         machine = self._machine
         module = machine.load(compile_module([kernel]))
-        header = machine.copy(np.zeros(HEADER_BYTES // 8, np.int64))
-        module["layout"](header.address, *self._layout)
-        state = machine.copy(np.zeros(header.read()[SLOTS["bytes"]], np.uint8))
-        module["layout"](state.address, *self._layout)
+        state = workspace(machine, module, self._layout)
         module["set_taps"](state.address, self._taps.address, self._delays.address, self._count)
 
         def args(repeats: int) -> tuple[int, ...]:
@@ -72,8 +90,7 @@ class Problem:
         module["process"](*args(2))
         y: NDArray = np.ndarray(*self._y_form, self._y.read().data, self._y_offset)
         for start, exact in self._exact.items():
-            if (error := reference.error(y[:, start : start + _CHECKED], exact)) > 1:
-                raise WrongResultError(f"its error is {error:.3g} times what is allowed")
+            require_match(y[:, start : start + _CHECKED], exact)
         return machine.timed(module, "process", args)
 
 
