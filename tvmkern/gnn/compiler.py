@@ -89,6 +89,13 @@ class CompiledModule(torch.nn.Module):
         return f"CompiledModule({self._session.model!r})"
 
 
+def _rehearse(fast: CompiledModule, example: tuple[tuple[Any, ...], dict[str, Any]]) -> None:
+    model = fast._session.model
+    with rehearse.same_random_state(), rehearse.same_model(model, Watch(model)):
+        args, kwargs = stand_in(example)
+        fast(*args, **kwargs)
+
+
 def compile(
     model: torch.nn.Module,
     *example_args: Any,
@@ -121,9 +128,10 @@ def compile(
         raise ValueError(f"there is no pass {name!r}; choose from {', '.join(passes.PIPELINE)}")
 
     fast = CompiledModule(model, strict, left_out, isa)
-    with rehearse.same_random_state(), rehearse.same_model(model, Watch(model)):
-        args, kwargs = stand_in((example_args, dict(example_kwargs or {})))
-        fast(*args, **kwargs)
+    example = example_args, dict(example_kwargs or {})
+    _rehearse(fast, example)
+    if any(unit.latest and unit.latest.outdated() for unit in fast._session.units.values()):
+        _rehearse(fast, example)
     if all(explain.layers(fast._session).values()):
         message = " ".join(["Nothing was compiled:", *explain.summary(fast._session)[:4]])
         if strict:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch_geometric import nn as pyg
 
+from tvmkern.gnn.lazy import is_lazy
+
 _LIBRARIES = ("torch", "torch_geometric")
 # Their forward is a call or two of torch's functions, which the tracer may as well see.
 _SIMPLE = {
@@ -37,11 +39,6 @@ def is_opaque(module: torch.nn.Module) -> bool:
     if kind.__module__ in _SIMPLE or kind is pyg.Linear or kind.forward is torch.nn.Module.forward:
         return False
     return from_library(kind) and not has_layers(module)
-
-
-def is_lazy(module: torch.nn.Module) -> bool:
-    """Whether `module` itself has yet to initialise its parameters, which a hook does."""
-    return ("_hook" if isinstance(module, pyg.Linear) else "_initialize_hook") in vars(module)
 
 
 def _hooks(owner: object, ignored: tuple[str, ...] = ()) -> int:

@@ -2,13 +2,13 @@
 
 import contextlib
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
-from tvmkern.gnn import modules
+from tvmkern.gnn import lazy
 from tvmkern.gnn.watch import Watch
 
 
@@ -32,26 +32,38 @@ def same_random_state() -> Iterator[None]:
 
 @contextlib.contextmanager
 def same_model(root: torch.nn.Module, watch: Watch) -> Iterator[None]:
-    """Afterwards, attributes, parameters and buffers are as they were. Lazy ones stay made."""
-    lazy = [module for module in root.modules() if modules.is_lazy(module)]
-    settled = (module for module in root.modules() if not modules.is_lazy(module))
-    fields = [(d, d.copy()) for module in settled for d in (vars(module), module._buffers)]
-    held = {*root.parameters(), *root.buffers(), *(tensor for tensor, _ in watch.tensors.values())}
-    dense = (t for t in held if t.is_cpu and t.layout == torch.strided and t.is_leaf)
-    values = [(t, t.detach().clone()) for t in dense if not torch.nn.parameter.is_lazy(t)]
+    """Afterwards, attributes, parameters and buffers are as they were.
+
+    A lazy module that ran is as its hook left it. The hook also fills tensors that were not lazy:
+    until then the bias of PyG's `Linear` holds whatever was in its memory.
+    """
+    fields: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
+    values: dict[torch.Tensor, torch.Tensor] = {}
+
+    def note(top: torch.nn.Module, *others: torch.Tensor) -> None:
+        for module in top.modules():
+            for members in (vars(module), module._parameters, module._buffers, module._modules):
+                fields[id(members)] = members, members.copy()
+        for t in {*top.parameters(), *top.buffers(), *others}:
+            dense = t.is_cpu and t.layout == torch.strided and t.is_leaf
+            if dense and not torch.nn.parameter.is_lazy(t):
+                values[t] = t.detach().clone()
+
+    def initialise(hook: Callable[..., Any], module: torch.nn.Module, *given: Any) -> Any:
+        result = hook(module, *given)
+        note(module)
+        return result
+
+    note(root, *(tensor for tensor, _ in watch.tensors.values()))
     try:
-        yield
+        with lazy.intercept(root, initialise):
+            yield
     finally:
         watch.restore()
-        for now, before in fields:
-            for key in (now.keys() | before.keys()) - {"forward"}:
-                if key in before:
-                    now[key] = before[key]
-                else:
-                    del now[key]
-        for tensor, before_values in values:
+        for now, before in fields.values():
+            for key in now.keys() - before.keys() - {"forward"}:
+                del now[key]
+            now.update({key: value for key, value in before.items() if key != "forward"})
+        for tensor, before_values in values.items():
             if tensor.shape == before_values.shape and not torch.equal(tensor, before_values):
                 tensor.data.copy_(before_values)
-        for module in lazy:
-            if hasattr(module, "reset_running_stats") and not modules.is_lazy(module):
-                module.reset_running_stats()  # type: ignore[operator]

@@ -19,7 +19,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric import nn as pyg
 
-from tvmkern.gnn import functions, ir, layers, modules, redirect, rehearse
+from tvmkern.gnn import functions, ir, layers, lazy, modules, redirect, rehearse
 from tvmkern.gnn.arguments import Arguments, stand_in
 from tvmkern.gnn.watch import IMMUTABLE, Watch
 
@@ -285,6 +285,12 @@ class _Tracer(torch.overrides.TorchFunctionMode):
             self.settle(module.modules())
             return result
 
+    def initialise(self, hook: Callable[..., Any], module: torch.nn.Module, *given: Any) -> Any:
+        """Stands for a lazy module's hook, which a refusal half-way through would leave undone."""
+        if not self._busy:
+            self.refuse(f"{self._labels[module]} has yet to be initialised")
+        return hook(module, *given)
+
     def settle(self, members: Iterable[torch.nn.Module]) -> None:
         """Note the attributes of modules, which they alone may change."""
         self._settled.update({module: vars(module).copy() for module in members})
@@ -328,7 +334,7 @@ def _run(
     tracer.settle(opaque)
     with rehearse.same_model(root, watch):
         try:
-            with redirect.redirect(handlers), tracer:
+            with redirect.redirect(handlers), lazy.intercept(root, tracer.initialise), tracer:
                 result = handlers[root](*args, **kwargs)
         except Exception as error:
             if error is tracer.bad_input and not tracer.problem:
@@ -370,7 +376,7 @@ def trace(
         torch.set_grad_enabled(recording),
         torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda nothing: nothing),
     ):
-        if any(map(modules.is_lazy, root.modules())):
+        if lazy.pending(root):
             with contextlib.suppress(Untraceable):
                 _run(root, labels, args, kwargs)
         with rehearse.same_random_state():

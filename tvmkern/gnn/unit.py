@@ -1,7 +1,7 @@
 """One module's forward, compiled: its traces, the checks that choose one, and the fall-back."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 from torch_geometric import nn as pyg
 
-from tvmkern.gnn import modules, passes, redirect, trace
+from tvmkern.gnn import lazy, modules, passes, redirect, trace
 from tvmkern.gnn.arguments import Arguments
 from tvmkern.gnn.execute import Executor
 from tvmkern.gnn.library import Library
@@ -43,16 +43,20 @@ class Version:
     traced: trace.Trace | None = None
     executor: Executor | None = None
     refusal: str = ""
+    pending: Sequence[torch.nn.Module] = ()  # the lazy modules at the time of a refusal
+
+    def outdated(self) -> bool:
+        """Whether a module was initialised since the refusal, so that a trace may now succeed."""
+        return not all(map(lazy.is_lazy, self.pending))
 
     def fits(self, key: list[Any], tensors: list[torch.Tensor]) -> bool:
         """Whether this version is right for a call."""
-        return self.key == key and (
-            self.traced is None
-            or (
-                all(tensors[i].shape == shape for i, shape in self.traced.shapes.items())
-                and self.traced.watch.holds()
-            )
-        )
+        if self.key != key:
+            return False
+        if self.traced is None:
+            return not self.outdated()
+        sized = all(tensors[i].shape == shape for i, shape in self.traced.shapes.items())
+        return sized and self.traced.watch.holds()
 
 
 class Unit:
@@ -122,7 +126,7 @@ class Unit:
         try:
             traced = trace.trace(self.module, labels, args, kwargs)
         except trace.Untraceable as reason:
-            return Version(key, refusal=str(reason))
+            return Version(key, refusal=str(reason), pending=lazy.pending(self.module))
         self._require(traced.layers)
         traced.program.verify()
         executor = Executor(passes.optimize(traced.program, session.without), session.library)

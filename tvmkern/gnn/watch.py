@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch_geometric import nn as pyg
 
-from tvmkern.gnn import layers, modules, redirect
+from tvmkern.gnn import layers, lazy, modules, redirect
 
 IMMUTABLE = (
     *(type(None), bool, int, float, complex, str, bytes, range, type(...), enum.Enum, np.number),
@@ -202,7 +202,7 @@ class Watch:
         elif modules.is_opaque(module):  # it runs for itself at each call
             keys = () if type(module) in layers.AGGREGATIONS else ("training",)
             self._opaque.append((fields, set(fields), label))
-        elif type(module) is not pyg.Linear and not modules.is_lazy(module):
+        elif type(module) is not pyg.Linear and not lazy.is_lazy(module):
             members.append(module._buffers)
             self._containers += members
             self._fields.append((fields, set(fields), label))
