@@ -2,6 +2,8 @@
  *
  * Every buffer touches an unreadable page. Every call runs under an unusual rounding mode with a
  * flag raised, which must neither change nor matter. Two threads run the cases side by side.
+ *
+ * With EVERY_KERNEL, one thread runs cases that reach the whole library, and prints their kernels.
  */
 #define _GNU_SOURCE
 #include <complex.h>
@@ -94,18 +96,22 @@ static double complex exact(const struct trial *trial, const struct bench *b, in
     return sum;
 }
 
-/* `noise` is too weak to matter, but sends the sums through the kernels that add it. */
-static const char *check(const struct trial *trial, struct bench *b, bool floats, bool noise)
+/* The noise is too weak to matter, but sends the sums through the kernels that add it. Large taps,
+ * on a signal as much smaller, take the general kernel. */
+enum twist { PLAIN, NOISE, LARGE_TAPS };
+
+static const char *check(const struct trial *trial, struct bench *b, bool floats, enum twist twist)
 {
+    double gain = twist == LARGE_TAPS ? 1024 : 1, level = 32767 / gain;
     unsigned seed = 1;
     for (int t = 0; t < trial->tx; t++)
         for (int n = 0; n < LENGTH; n++)
-            b->x[t][n] = CMPLX(rint(32767 * uniform(&seed)), rint(32767 * uniform(&seed)));
+            b->x[t][n] = CMPLX(rint(level * uniform(&seed)), rint(level * uniform(&seed)));
     int reach = trial->reach ? trial->reach : trial->taps - 1;
     tvmkern_channel *channel;
     REQUIRE(tvmkern_channel_create_with(&channel, trial->rx, trial->tx, trial->taps, reach, NULL,
                                         trial->method) == TVMKERN_OK);
-    CALL(tvmkern_channel_set_noise(channel, noise ? 1e-3f : 0, 1));
+    CALL(tvmkern_channel_set_noise(channel, twist == NOISE ? 1e-3f : 0, 1));
 
     size_t done = 0, word = floats ? 8 : 4;
     for (size_t block = 0; block < sizeof BLOCKS / sizeof *BLOCKS; done += BLOCKS[block++]) {
@@ -113,7 +119,8 @@ static const char *check(const struct trial *trial, struct bench *b, bool floats
         for (int k = 0; k < trial->taps; k++)
             b->delays[k] = trial->reach ? rand_r(&seed) % (reach + 1) : k;
         for (int i = 0; i < trial->rx * trial->tx * trial->taps; i++) /* some sums saturate */
-            b->taps[i] = CMPLX(uniform(&seed), uniform(&seed)) / sqrt(trial->tx * trial->taps);
+            b->taps[i] =
+                gain * CMPLX(uniform(&seed), uniform(&seed)) / sqrt(trial->tx * trial->taps);
         CALL(tvmkern_channel_set_taps(channel, (float *)b->taps, b->delays, trial->taps));
 
         void *in[MOST], *out[MOST];
@@ -133,6 +140,9 @@ static const char *check(const struct trial *trial, struct bench *b, bool floats
         CALL(floats ? tvmkern_channel_process_cf32(channel, (void *)in, (void *)out, n)
                     : tvmkern_channel_process(channel, (void *)in, (void *)out, n));
         REQUIRE(trial->method[0] != 'f' || strstr(tvmkern_channel_kernel(channel), "fft"));
+#ifdef EVERY_KERNEL
+        puts(tvmkern_channel_kernel(channel));
+#endif
 
         for (int r = 0; r < trial->rx; r++)
             for (size_t i = 0; i < n; i++) {
@@ -180,9 +190,23 @@ static void *check_all(void *floats)
     for (int i = 0; i < 2 * MOST; i++)
         b->rooms[i % 2][i / 2] = fenced();
     const char *isa = NULL;
+#ifdef EVERY_KERNEL
+    for (int side = 1; side <= MOST; side *= 2)
+        for (int taps = 1; taps <= 16; taps *= 2)
+            isa = check(&(struct trial){side, side, taps, 0, "direct"}, b, floats, PLAIN);
+    for (int rx = 1; rx <= 4; rx++) {
+        for (enum twist twist = PLAIN; twist <= LARGE_TAPS; twist++) {
+            check(&(struct trial){rx, 1, 2, 900, "direct"}, b, floats, twist);
+            check(&(struct trial){rx, 2, 3, 1200, "direct"}, b, floats, twist);
+        }
+        for (enum twist twist = PLAIN; twist <= NOISE; twist++)
+            check(&(struct trial){rx, 1 + rx % 2, 9, 5 << 2 * rx, "fft"}, b, floats, twist);
+    }
+#else
     for (size_t i = 0; i < sizeof TRIALS / sizeof *TRIALS; i++)
-        for (int noise = 0; noise < 2; noise++)
-            isa = check(&TRIALS[i], b, floats != NULL, noise);
+        for (enum twist twist = PLAIN; twist <= NOISE; twist++)
+            isa = check(&TRIALS[i], b, floats, twist);
+#endif
     free(b);
     return (void *)isa;
 }
@@ -190,11 +214,16 @@ static void *check_all(void *floats)
 int main(void)
 {
     check_ties_and_saturation();
+#ifdef EVERY_KERNEL
+    check_all("floats");
+    const char *isa = check_all(NULL);
+#else
     pthread_t other;
     if (pthread_create(&other, NULL, check_all, "floats") != 0)
         abort();
     const char *isa = check_all(NULL);
     pthread_join(other, NULL);
+#endif
     puts(isa);
     return 0;
 }
