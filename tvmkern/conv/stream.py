@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tvmkern.conv import samples
 from tvmkern.conv.plan import Choice, Plan, Request
 from tvmkern.core import build, emit
-from tvmkern.schedules.conv import driver
+from tvmkern.schedules.conv import driver, segments
 from tvmkern.schedules.conv.kernel import Kernel
 from tvmkern.schedules.conv.spec import MAX_TAPS
 from tvmkern.schedules.conv.state import HEADER_BYTES, SLOTS, Status
@@ -18,15 +18,18 @@ from tvmkern.schedules.conv.state import HEADER_BYTES, SLOTS, Status
 
 def compile_module(kernels: Sequence[Kernel], noise: bool = False) -> tvm.runtime.Module:
     """The driver for kernels of one sample type, with an entry for each of its roles."""
-    isa, suffix = kernels[0].isa, f"_{kernels[0].sample.name}"
+    isa, sample = kernels[0].isa, kernels[0].sample
     with build.COMPILER_LOCK:
         program = driver.generate(kernels, isa, noise=noise)
         functions = list(program.functions)
         for role, entry in program.entries.items():
-            role = role.removesuffix(suffix)
+            role = role.removesuffix(f"_{sample.name}")
             if role in ("process", "remember"):
                 entry = driver.strided(entry, isa)
                 functions.append(entry)
+            if role == "process":
+                follow = segments.follower(program.entries["set_taps"], entry, sample, isa)
+                functions += [follow, emit.runtime_entry(follow, "follow", isa)]
             functions.append(emit.runtime_entry(entry, role, isa))
         return build.link(functions, isa, as_written=True)
 
@@ -40,7 +43,7 @@ class _Entries:
             self.layout, self.reset = module["layout"], module["reset"]
             self.set_taps, self.set_noise = module["set_taps"], module["set_noise"]
             self.process, self.remember = module["process"], module["remember"]
-            self.choose = module["choose"]
+            self.choose, self.follow = module["choose"], module["follow"]
 
 
 _compiled = functools.lru_cache(maxsize=128)(_Entries)
@@ -49,7 +52,8 @@ _compiled = functools.lru_cache(maxsize=128)(_Entries)
 class Stream:
     """One stream of one sample type.
 
-    With `moving`, `request.rx` is twice the receive antennas, and `set_ramp` says how taps move.
+    With `moving`, `request.rx` is twice the receive antennas: the first half of the rows of the
+    taps are their values, and the second half their slopes. See `segments.follower`.
     """
 
     def __init__(
@@ -107,16 +111,11 @@ class Stream:
         """Take contiguous taps `(request.rx, tx, k)` and their delays."""
         where = samples.address(taps), samples.address(delays)
         self._entries.set_taps(self.address, *where, len(delays))
+        self._check_taps()
+
+    def _check_taps(self) -> None:
         if status := self.field("status"):
             raise ValueError(f"the taps were refused: {Status(status).name}")
-
-    def set_ramp(self, origin: int, step: float) -> None:
-        """The taps at sample `i` are `value + slope * (i - origin) * step`, `|i - origin| < 2**24`.
-
-        The first half of the rows of the taps are the values, and the second half the slopes.
-        """
-        self._header[SLOTS["ramp_origin"]] = origin
-        self._header.view(np.float32)[2 * SLOTS["ramp_step"]] = step
 
     def process(self, x: NDArray, y: NDArray) -> None:
         """Blocks with an antenna axis and plain rows, which are the same or do not overlap."""

@@ -10,16 +10,15 @@ import numpy as np
 import threadpoolctl
 from numpy.typing import NDArray
 
-from tvmkern.conv.stream import Stream
 from tvmkern.radio import paths
 from tvmkern.radio.fading import Fading
 from tvmkern.radio.profiles import Profile
+from tvmkern.radio.varying import FOREVER, Segments
 
 # Taps run straight from knot to knot. The fastest tone turns by at most this angle between two,
 # which leaves an error of 3/8 * angle**4 / 720 = -50 dB against the smooth process.
 _SEGMENT_RADIANS = 0.37
 _LONGEST_SEGMENT = 2**23  # the kernel counts a segment's samples in float32
-_FOREVER = 2**63
 _BLAS_LOCK = threading.Lock()
 
 
@@ -77,7 +76,6 @@ class Knots:
         self._few = max(1, min(128, 2**14 // (links * len(self._delays))))
         self._many = self._few * max(1, min(1024, 2**15 // (links * len(delays))) // self._few)
         self._gains: tuple[int, NDArray] = (-1, np.empty(0))
-        self._ramps: tuple[int, NDArray] = (-1, np.empty(0))
 
     def dense(self, positions: NDArray) -> NDArray[np.complex64]:
         """`(positions, rx, tx, k)` at any counts of samples, whole or not."""
@@ -90,19 +88,12 @@ class Knots:
             dense[part, ..., self._delays] = self._taps(before + weights * (after - before))
         return dense
 
-    def load(self, stream: Stream, position: int) -> tuple[int, int]:
-        """Give `stream` the values and slopes of the segment that holds `position`."""
+    def segments(self, position: int) -> Segments:
+        """The values and slopes of the small batch of segments that holds `position`."""
         if not self.moving:
-            stream.set_taps(self._taps(self._gains_at(np.zeros(1)))[0], self._delays)
-            return 0, _FOREVER
-        segment = position // self.length
-        at = segment % self._few
-        if self._ramps[0] != segment - at:
-            self._ramps = segment - at, self._ramps_from(segment - at)
-        start = segment * self.length
-        stream.set_taps(self._ramps[1][at], self._delays)
-        stream.set_ramp(start, 1 / self.length)
-        return start, start + self.length
+            return Segments(self._taps(self._gains_at(np.zeros(1))), self._delays, 0, FOREVER)
+        first = position // (self.length * self._few) * self._few
+        return Segments(self._ramps_from(first), self._delays, first * self.length, self.length)
 
     def _gains_at(self, knots: NDArray) -> NDArray:
         with _one_thread():

@@ -7,10 +7,9 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from tvmkern.conv.stream import Stream
 from tvmkern.radio import quantities
 from tvmkern.radio.taps import Taps, checked, merged
-from tvmkern.radio.varying import Varying
+from tvmkern.radio.varying import FOREVER, Segments, Varying
 
 
 class _Cycle:
@@ -25,10 +24,11 @@ class _Cycle:
         extents = sorted((len(delays), int(delays.max()) + 1) for _, delays in snapshots)
         self.extents = {extents[0], extents[-1], max(extents, key=lambda extent: extent[1])}
 
-    def load(self, stream: Stream, position: int) -> tuple[int, int]:
+    def segments(self, position: int) -> Segments:
         step = position // self.period
-        stream.set_taps(*self._snapshots[step % len(self._snapshots)])
-        return math.ceil(step * self.period), math.ceil((step + 1) * self.period)
+        taps, delays = self._snapshots[step % len(self._snapshots)]
+        start, end = math.ceil(step * self.period), math.ceil((step + 1) * self.period)
+        return Segments(taps[None], delays, start, min(end - start, FOREVER))
 
 
 class Snapshots(Varying):

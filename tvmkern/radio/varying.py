@@ -2,15 +2,26 @@
 
 import copy
 import dataclasses
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tvmkern.conv import catalogue
+from tvmkern.conv import catalogue, samples
 from tvmkern.conv.channel import Channel
 from tvmkern.conv.plan import Plan, Request
 from tvmkern.conv.stream import Stream
+
+FOREVER = 2**62  # samples
+
+
+class Segments(NamedTuple):
+    """Sets of taps that hold one after another, each for `length` samples, from `start` on."""
+
+    taps: NDArray[np.complex64]  # contiguous (segments, rows, tx, k)
+    delays: NDArray[np.int32]
+    start: int
+    length: int
 
 
 class Timeline(Protocol):
@@ -20,12 +31,12 @@ class Timeline(Protocol):
     moving: bool  # whether taps come with slopes
     extents: set[tuple[int, int]]  # the (tap count, largest delay + 1) to expect, the largest too
 
-    def load(self, stream: Stream, position: int) -> tuple[int, int]:
-        """Give `stream` the taps of the segment that holds `position`; return its bounds."""
+    def segments(self, position: int) -> Segments:
+        """Some segments, among them the one that holds `position`."""
 
 
 class _Segmented(Stream):
-    """Cuts each block where the taps change."""
+    """Takes its taps from a timeline."""
 
     def __init__(self, request: Request, timeline: Timeline, **noise: Any) -> None:
         request = dataclasses.replace(
@@ -37,32 +48,41 @@ class _Segmented(Stream):
         choices, max_taps = catalogue.kernels_for(request), max(timeline.extents)[0]
         super().__init__(request, choices, max_taps=max_taps, moving=timeline.moving, **noise)
         self._timeline, self._size = timeline, request.sample.bytes
-        self._start, self._end = timeline.load(self, 0)
+        self._take(timeline.segments(0))
+        self._entries.follow(self.address, 0, 0, 0, 0, 0, *self._arguments)
+        self._check_taps()
 
     def _adopt(self, workspace: NDArray) -> None:
         super()._adopt(workspace)
-        self._run_segment = vars(self).pop("run")
+        del vars(self)["run"]
+
+    def _take(self, segments: Segments) -> None:
+        taps, delays, start, length = self._segments = segments
+        self._arguments = samples.address(taps), samples.address(delays), len(delays), start, length
+        self._end = start + len(taps) * length
 
     def __getstate__(self) -> Any:
-        return super().__getstate__(), self._timeline, self._size, self._start, self._end
+        return super().__getstate__(), self._timeline, self._size, self._segments
 
     def __setstate__(self, state: Any) -> None:
-        inherited, self._timeline, self._size, self._start, self._end = state
+        inherited, self._timeline, self._size, segments = state
         super().__setstate__(inherited)
+        self._take(segments)
 
     def run(self, state: int, _: int, n: int, x: int, x_pitch: int, y: int, y_pitch: int) -> None:
-        """The driver's entry, once for each segment."""
+        """Stands for the driver's entry."""
         position = self.position
         last = position + n
         while position < last:
             if position >= self._end:
-                self._start, self._end = self._timeline.load(self, position)
+                self._take(self._timeline.segments(position))
             count = min(last, self._end) - position
-            self._run_segment(state, 1, count, x, x_pitch, y, y_pitch)
+            self._entries.follow(state, count, x, x_pitch, y, y_pitch, *self._arguments)
+            self._check_taps()
             position, x, y = position + count, x + count * self._size, y + count * self._size
 
     def plan(self, n: int) -> Plan:
-        return super().plan(min(n, self._end - self._start))
+        return super().plan(min(n, self._segments.length))
 
 
 class _Engine(Channel):
