@@ -67,7 +67,7 @@ def load_variables(path: Path) -> dict[str, np.ndarray]:
     return {name: array for name, array in arrays.items() if array.dtype.kind in "iufc"}
 
 
-def take(variables: dict[str, np.ndarray], names: Iterable[str], path: Path) -> str | None:
+def take(variables: Iterable[str], names: Iterable[str], path: Path) -> str | None:
     """The variable with the first of `names` that the file has, in any letter case."""
     for name in names:
         found = [key for key in variables if key.lower() == name]

@@ -1,12 +1,14 @@
-"""Samples as one array: `.npy`, which streams, and MATLAB's `.mat`, which SciPy holds whole."""
+"""Samples as one array: NumPy's `.npy` and MATLAB's `.mat`."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from tvmkern.radio import arrays
+from tvmkern.radio.samples import mat5
 from tvmkern.radio.samples.raw import creating
 from tvmkern.radio.samples.recording import Header, Recording, Write
 from tvmkern.radio.samples.types import NAMES, SampleType, interleave
@@ -24,15 +26,28 @@ def _antenna_axis(shape: tuple[int, ...], antennas: int | None) -> int | None:
     return int(shape[0] > MAX_ANTENNAS or shape[1] == antennas == 1 or not shape[0])
 
 
-def _recording(
-    path: Path, load: Callable[[], np.ndarray], antennas: int | None, **header: object
-) -> Recording:
-    array = load()
-    kind, shape = array.dtype.kind, array.shape
-    paired = kind in "iuf" and array.ndim > 1 and shape[-1] == 2 and (kind != "f" or array.ndim > 2)
-    real = kind == "f" and (array.ndim == 1 or (array.ndim == 2 and 1 in shape))
+class _Loaded:
+    """An array that `load` maps or holds, with the members of a `mat5.Matrix`."""
+
+    def __init__(self, load: Callable[[], np.ndarray]) -> None:
+        self.whole, array = load, load()
+        self.dtype, self.shape = array.dtype, array.shape
+
+    def blocks(self, axis: int, length: int) -> Iterator[np.ndarray]:
+        for start in range(0, self.shape[axis], length):
+            # A map made anew for each block gives back the pages that the last one touched.
+            yield self.whole()[(*[slice(None)] * axis, slice(start, start + length))]
+
+
+_Array = _Loaded | mat5.Matrix
+
+
+def _recording(path: Path, array: _Array, antennas: int | None, **header: object) -> Recording:
+    kind, shape, rank = array.dtype.kind, array.shape, len(array.shape)
+    paired = kind in "iuf" and rank > 1 and shape[-1] == 2 and (kind != "f" or rank > 2)
+    real = kind == "f" and (rank == 1 or (rank == 2 and 1 in shape))
     shape = shape[:-1] if paired else shape
-    sample_type = SampleType(array.real.dtype)
+    sample_type = SampleType(np.empty(0, array.dtype).real.dtype)
     if (
         not (paired or real or kind == "c")
         or len(shape) not in (1, 2)
@@ -46,10 +61,8 @@ def _recording(
     count, n_samples = (1, shape[0]) if axis is None else (shape[axis], shape[1 - axis])
 
     def frames(length: int) -> Iterator[np.ndarray]:
-        for start in range(0, n_samples, length):
-            # A map made anew for each block gives back the pages that the last one touched.
-            whole = load()[None] if axis is None else load().swapaxes(0, axis)
-            block = np.array(whole[:, start : start + length], order="C")
+        for piece in array.blocks(int(axis == 0), length):
+            block = np.array(piece[None] if axis is None else piece.swapaxes(0, axis), order="C")
             if not paired:
                 block = np.stack([block, 0 * block], -1) if real else block[..., None]
             yield block.view(sample_type.component)
@@ -60,24 +73,27 @@ def _recording(
 
 def open_npy(path: Path, antennas: int | None) -> Recording:
     """A `.npy` file."""
-    return _recording(path, lambda: arrays.map_npy(path), antennas)
+    return _recording(path, _Loaded(lambda: arrays.map_npy(path)), antennas)
 
 
 def open_mat(path: Path, antennas: int | None, variable: str | None) -> Recording:
     """The one array of a `.mat` file that is longer than a number, or the one named."""
-    variables = arrays.load_variables(path)
-    names = [name for name, array in variables.items() if array.size != 1]
+    variables: Mapping[str, _Array] | None = mat5.matrices(path)
+    if variables is None:  # level 4, or else an error that says what the file is
+        variables = {n: _Loaded(array.view) for n, array in arrays.load_variables(path).items()}
+    names = [name for name, array in variables.items() if math.prod(array.shape) != 1]
     if variable is None:
-        complex_names = [name for name in variables if np.iscomplexobj(variables[name])]
+        complex_names = [name for name in variables if variables[name].dtype.kind == "c"]
         names = names or complex_names
         variable = names[0] if len(names) == 1 else None
-    if variable not in variables:
+    if variable is None or variable not in variables:
         held = ", ".join(names) or "no array of numbers"
         raise ValueError(f"{path} holds {held}; name the variable with the samples (--variable)")
-    rate = arrays.sample_rate(variables, path)
-    return _recording(
-        path, lambda: variables[variable], antennas, sample_rate_hz=rate, variable=variable
-    )
+    rate = None
+    if name := arrays.take(variables, arrays.RATE_NAMES, path):
+        single = math.prod(variables[name].shape) == 1
+        rate = arrays.sample_rate({name: variables[name].whole() if single else np.empty(0)}, path)
+    return _recording(path, variables[variable], antennas, sample_rate_hz=rate, variable=variable)
 
 
 def _layout(header: Header) -> tuple[tuple[int, ...], np.dtype]:
@@ -127,11 +143,13 @@ def write_mat(path: Path, header: Header) -> Iterator[Write]:
         raise ValueError(
             f"{path} would pass the 2 GB that a .mat variable can hold; use SigMF or .npy"
         )
-    blocks = [np.empty((header.antennas, 0, 2), header.sample_type.component)]
+    axis = int(len(shape) > 1 + header.sample_type.is_integer and not header.antenna_axis)
+    shape = (*shape, 1) if len(shape) == 1 else shape
     with creating(path) as file:
-        yield lambda frames: blocks.append(frames.copy())
-        whole = np.concatenate(blocks, axis=1, dtype=blocks[0].dtype)
-        blocks.clear()
-        whole = np.ascontiguousarray(whole.swapaxes(0, header.antenna_axis or 0))
-        rate = {"sample_rate_hz": header.sample_rate_hz} if header.sample_rate_hz else {}
-        savemat(file, {**rate, header.variable: whole.view(dtype).reshape(shape)}, oned_as="column")
+        savemat(file, {"sample_rate_hz": header.sample_rate_hz} if header.sample_rate_hz else {})
+        write = mat5.append(file, header.variable, dtype, shape, axis)
+        yield lambda frames: write(
+            np.ascontiguousarray(frames.swapaxes(0, header.antenna_axis or 0))
+            .view(dtype)
+            .reshape(*shape[:axis], frames.shape[1], *shape[axis + 1 :])
+        )

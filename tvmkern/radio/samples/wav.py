@@ -1,9 +1,10 @@
 """WAV files as SDR programs write them: I in the left channel and Q in the right."""
 
 import contextlib
+import functools
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,33 @@ _PCM, _FLOAT = 1, 3
 _LARGEST = 2**32 - 1
 
 
+def _packed_layout(path: Path) -> tuple[int, int, SampleType, int, int]:
+    """`(rate, channels, widened type, frames, offset)` of 24 bits, which SciPy cannot map."""
+    with path.open("rb") as file:
+        order, chunks = ">" if file.read(12).startswith(b"RIFX") else "<", {}
+        while True:
+            name, size = struct.unpack(f"{order}4sI", file.read(8))
+            if name == b"data":
+                break
+            chunks[name], start = file.read(min(size, 16)), file.tell() - min(size, 16)
+            file.seek(start + size + size % 2)
+        offset = file.tell()
+    _, channels, rate, _, each, _ = struct.unpack(f"{order}HHIIHH", chunks[b"fmt "])
+    size = struct.unpack("<QQ", chunks[b"ds64"])[1] if b"ds64" in chunks else size
+    if each != 3 * channels:
+        raise ValueError(f"a value has {8 * each // channels} bits")
+    if size % each or offset + size > path.stat().st_size:
+        raise ValueError(f"its {size} bytes of samples are not all there")
+    return rate, channels, SampleType(np.dtype(f"{order}i4")), size // each, offset
+
+
+def _widened(read: Callable[[int], bytes], little: bool, count: int) -> bytes:
+    """`count` bytes of 32-bit values, whose top three bytes come from `read`."""
+    data = read(count // 4 * 3)
+    packed = np.frombuffer(data, np.uint8, len(data) // 3 * 3).reshape(-1, 3)
+    return np.pad(packed, [(0, 0), (1, 0) if little else (0, 1)]).tobytes()
+
+
 def open_wav(path: Path) -> Recording:
     """A WAV or RF64 file with a pair of channels for each antenna."""
     from scipy.io import wavfile
@@ -26,21 +54,24 @@ def open_wav(path: Path) -> Recording:
         warnings.filterwarnings("ignore", "Chunk")  # such as SDR#'s auxi
         try:
             rate, data = wavfile.read(path, mmap=True)
+            channels, kind = data.shape[1] if data.ndim > 1 else 1, SampleType(data.dtype)
+            count, offset, packed = len(data), data.offset or 0, False
         except ValueError as error:
             if "container size" not in str(error):
                 raise
-            rate, data = wavfile.read(path)  # 24 bits, which SciPy cannot map and widens to 32
-    channels, kind = data.shape[1] if data.ndim > 1 else 1, SampleType(data.dtype)
+            (rate, channels, kind, count, offset), packed = _packed_layout(path), True
     if channels % 2 or kind.name not in NAMES:
-        came = f"{channels} channel{'s' * (channels > 1)} of {data.dtype}"
+        came = f"{channels} channel{'s' * (channels > 1)} of {kind.component}"
         raise ValueError(f"{path} has {came}; I and Q need two, of 8 to 32 bits or floats")
-    header = Header(kind, channels // 2, len(data), float(rate), antenna_axis=None)
-    if isinstance(data, np.memmap):
-        return raw.in_file(path, header, data.offset or 0)
-    whole = data.reshape(len(data), channels // 2, 2).swapaxes(0, 1)
+    header = Header(kind, channels // 2, count, float(rate), antenna_axis=None)
+    if not packed:
+        return raw.in_file(path, header, offset)
 
     def frames(length: int) -> Iterator[np.ndarray]:
-        return (whole[:, start : start + length] for start in range(0, len(data), length))
+        with path.open("rb") as file:
+            file.seek(offset)
+            read = functools.partial(_widened, file.read, kind.component.str[0] == "<")
+            yield from raw.read_frames(path, read, header, length)
 
     return Recording(str(path), header, frames, (path,))
 
