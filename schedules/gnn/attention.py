@@ -143,7 +143,7 @@ class AttentionGrad(_Edgewise):
             edges = job.indptr[row], job.indptr[row + 1]
             for head, lanes in pieces(self.heads, isa.lanes):
                 values, grad = job.values + head, job.grad + head
-                mean, total = _RowSum(e, lanes), e.register(splat(0.0, lanes))
+                mean, total = _RowSum(e, lanes), _RowSum(e, lanes)
                 if softmax:
                     with e.range(*edges) as edge:
                         at = edge * self.heads

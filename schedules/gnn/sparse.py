@@ -5,19 +5,32 @@ over edges must be readable for `LOOKAHEAD` entries past their end.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from tvmkern.core.emit import Expr
+from tvm import tirx
+
+from tvmkern.core.emit import Expr, integer
 from tvmkern.core.isa import Isa
 from tvmkern.schedules.gnn.emit import LINE, Emitter, lanes_of, pick, pieces, splat
 from tvmkern.schedules.gnn.kernel import Decisions, Job, Kernel
 
 LOOKAHEAD = 64
+# Equal terms, as repeated edges give, all round the same way, so a sum's error grows with its
+# length. Past this many edges the registers are added to the output, and start again.
+_LONGEST_SUM = 128
 _DISTANCES = (0, 4, 8, 16, 32)
 
 # With "each", x and the result both have a slice for each head. With "spread" the heads share one
 # slice of x, and with "merge" they add into one slice of the result. These two are transposes.
 Mode = Literal["each", "spread", "merge"]
+
+
+class _Run(NamedTuple):
+    """Edges of one row, and whether their sum adds to the output."""
+
+    start: Expr
+    stop: Expr
+    accumulate: Expr
 
 
 @dataclass(frozen=True)
@@ -65,31 +78,38 @@ class Spmm(_Sparse):
 
     def emit(self, e: Emitter, job: Job, isa: Isa, decisions: Decisions) -> None:
         vectors = min(decisions["sums"], -(-self.width // isa.lanes))
-        together = min(self.heads, decisions["sums"] // vectors)
+        merged = self.mode == "merge"
+        together = self.heads if merged else min(self.heads, decisions["sums"] // vectors)
         with e.range(job.first, job.last) as row:
-            edges = job.indptr[row], job.indptr[row + 1]
+            start, end = e.register(job.indptr[row]), job.indptr[row + 1]
             out = job.out + job.out_rows[row] * job.out_stride
-            for column, width in e.tiles(self.width, vectors * isa.lanes):
-                parts = [(column + at, lanes) for at, lanes in pieces(width, isa.lanes)]
-                merged = self.mode == "merge"
-                for head, count in [(0, self.heads)] if merged else e.tiles(self.heads, together):
-                    self._pass(e, job, edges, out, parts, head, count, decisions)
+            accumulate, more = e.register(job.accumulate), e.register(integer(1))
+            with e.loop_while(more.live != 0):
+                stop = e.let(tirx.min(start.get() + _LONGEST_SUM, end))
+                run = _Run(start.get(), stop, accumulate.get())
+                for column, width in e.tiles(self.width, vectors * isa.lanes):
+                    parts = [(column + at, lanes) for at, lanes in pieces(width, isa.lanes)]
+                    for head, count in e.tiles(self.heads, together):
+                        self._pass(e, job, run, out, parts, head, count, decisions)
+                start.set(stop)
+                accumulate.set(integer(1))
+                more.set(end - stop)
 
     def _pass(
         self,
         e: Emitter,
         job: Job,
-        edges: tuple[Expr, Expr],
+        run: _Run,
         out: Expr,
         parts: list[tuple[Expr, int]],
         head: Expr,
         count: int,
         decisions: Decisions,
     ) -> None:
-        """Walk one row's edges for `count` heads and the columns in `parts`."""
+        """Walk a run of edges for `count` heads and the columns in `parts`."""
         slices = 1 if self.mode == "merge" else count
         sums = [[e.register(splat(0.0, lanes)) for _, lanes in parts] for _ in range(slices)]
-        with e.range(*edges) as edge:
+        with e.range(run.start, run.stop) as edge:
             x, w = job.x + job.far[edge] * job.x_stride, job.w + job.w_rows[edge] * job.w_stride
             if distance := decisions["prefetch"]:
                 ahead = job.x + job.far[edge + distance] * job.x_stride
@@ -108,7 +128,7 @@ class Spmm(_Sparse):
         ]
         for _, lanes, total in results:
             total.set(total.get() * splat(job.scale, lanes))
-        with e.when(job.accumulate != 0):
+        with e.when(run.accumulate != 0):
             for at, lanes, total in results:
                 total.add(out.load(at, lanes))
         for at, _, total in results:

@@ -22,8 +22,6 @@ PASSES = ("prune", "stitch", "vertical", "horizontal", "bundle")
 # A gradient that is zero by cancellation, as a destination's score can be, keeps the rounding of
 # its terms, so the model's largest gradient sets a floor.
 RELATIVE, FLOOR = 1e-5, 1e-6
-# Roundings average out, except in a sum of equal terms: there each may err in the same direction.
-ULP = 2.0**-24
 
 
 def edges(sources, destinations, count):
@@ -98,27 +96,37 @@ def _outcome(run, leaves, args, kwargs):
     return outputs, grads, drawn
 
 
-def close(got, wanted, floor=0.0, degree=0):
+def close(got, wanted, floor=0.0):
     assert got.shape == wanted.shape
     largest = wanted.abs().max().item() if wanted.numel() else 0.0
-    torch.testing.assert_close(
-        got, wanted, rtol=0, atol=(RELATIVE + degree * ULP) * largest + floor
-    )
+    torch.testing.assert_close(got, wanted, rtol=0, atol=RELATIVE * largest + floor)
 
 
-def agree(fast, model, *args, degree=0, **kwargs):
+def agree(fast, model, *args, **kwargs):
     """Outputs, every gradient, which gradients are None, and the random numbers that were used."""
     leaves = [t for t in (*model.parameters(), *tensors_in((args, kwargs))) if t.requires_grad]
     leaves = [t for t in leaves if not torch.nn.parameter.is_lazy(t)]
     got, wanted = (_outcome(run, leaves, args, kwargs) for run in (fast, model))
     for pair in zip(got[0], wanted[0], strict=True):
-        close(*pair, degree=degree)
+        close(*pair)
     assert [grad is None for grad in got[1]] == [grad is None for grad in wanted[1]]
     pairs = [pair for pair in zip(got[1], wanted[1], strict=True) if pair[1] is not None]
     largest = max((grad.abs().max().item() for _, grad in pairs if grad.numel()), default=0.0)
     for pair in pairs:
-        close(*pair, FLOOR * largest, degree)
+        close(*pair, FLOOR * largest)
     assert got[2] == wanted[2]
+
+
+def in_float64(layer):
+    """PyG's layer without its rounding, on the same float32 parameters and arguments."""
+
+    def run(*args):
+        wide = {name: p.double() for name, p in layer.named_parameters()}
+        args = tuple(arg.double() if arg.is_floating_point() else arg for arg in args)
+        return torch.func.functional_call(layer, wide, args).float()
+
+    run.parameters = layer.parameters
+    return run
 
 
 def compiled(model, *args, example_kwargs=None, strict=True, **options):

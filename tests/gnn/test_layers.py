@@ -144,5 +144,12 @@ def compiled_once(name):
 )
 def test_random_graphs_agree(name, seed, nodes, count):
     layer, fast = compiled_once(name)
-    # Between a few nodes, most edges are repeats of each other.
-    agree(fast, layer, *case(name, seed, nodes, count)[1], degree=count // nodes**2)
+    # Between a few nodes most edges are repeats, and PyG's own float32 sums miss the tolerance.
+    agree(fast, support.in_float64(layer), *case(name, seed, nodes, count)[1])
+
+
+@pytest.mark.parametrize("name", ["sage", "graph", "gat mean", "rgcn bases"])
+@pytest.mark.parametrize("count", [127, 128, 129, 531, 2000])
+def test_one_edge_repeated_many_times_keeps_the_tolerance(name, count):
+    layer, fast = compiled_once(name)
+    agree(fast, support.in_float64(layer), *case(name, 0, 1, count)[1])
