@@ -14,6 +14,7 @@ from tvmkern.conv.plan import Request
 from tvmkern.conv.stream import Stream
 from tvmkern.core import isa as isas
 from tvmkern.core import logs, peak, timing
+from tvmkern.core.arguments import whole_number
 from tvmkern.core.isa import Isa
 from tvmkern.schedules.conv.spec import CI16, GRID_ANTENNAS, GRID_LENGTHS, MAX_TAPS
 from tvmkern.schedules.conv.state import Method
@@ -158,8 +159,8 @@ def grid(
 ) -> Iterator[Measurement]:
     """`measure` for dense channels of each shape and length; by default the whole grid."""
     shapes = shapes or [(n, n) for n in GRID_ANTENNAS]
-    lengths = [checks.whole_number(k, "a length", 1, MAX_TAPS) for k in lengths or GRID_LENGTHS]
-    block = checks.whole_number(block, "block", 1, 2**28)
+    lengths = [whole_number(k, "a length", 1, MAX_TAPS) for k in lengths or GRID_LENGTHS]
+    block = whole_number(block, "block", 1, 2**28)
     for rx, tx in shapes:
         checks.antennas(rx, tx)
     chosen = [isas.resolve(name) for name in isa] if isa else isas.worth_timing()

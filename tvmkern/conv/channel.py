@@ -13,6 +13,7 @@ from tvmkern.conv.plan import Plan, Request
 from tvmkern.conv.stream import Stream
 from tvmkern.conv.team import Team
 from tvmkern.core import isa as isas
+from tvmkern.core.arguments import whole_number
 from tvmkern.schedules.conv.spec import CI16, MAX_DELAY, Sample
 
 _MAX_THREADS = 256
@@ -58,10 +59,10 @@ class Channel:
         kept_delays = checks.delays(delays, count)
         if max_delay is None:
             max_delay = int(kept_delays.max())
-        self._max_delay = checks.whole_number(max_delay, "max_delay", 0, MAX_DELAY)
+        self._max_delay = whole_number(max_delay, "max_delay", 0, MAX_DELAY)
         self._check_reach(kept_delays)
         self._taps, self._delays = kept, kept_delays
-        threads = checks.whole_number(threads, "threads", 1, _MAX_THREADS)
+        threads = whole_number(threads, "threads", 1, _MAX_THREADS)
         self._noise_rms, self._seed = checks.noise_rms(noise_rms), checks.seed(seed)
         self._request = Request(
             isa=isas.resolve(isa),

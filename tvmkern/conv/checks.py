@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tvmkern.core import settings
+from tvmkern.core.arguments import whole_number
 from tvmkern.schedules.conv.spec import MAX_ANTENNAS, MAX_DELAY, MAX_NOISE_RMS, MAX_TAPS
 from tvmkern.schedules.conv.state import Method
 
@@ -21,16 +22,6 @@ def as_array(value: Any, name: str) -> NDArray:
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
-
-
-def whole_number(value: Any, name: str, least: int, most: int) -> int:
-    """An integer from `least` to `most`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} is {value!r}; pass a whole number from {least} to {most:,}")
-    number: Any = value
-    if not least <= number <= most or number != int(number):
-        raise ValueError(f"{name} is {value}; pass a whole number from {least} to {most:,}")
-    return int(number)
 
 
 def antennas(rx: int, tx: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from tvmkern.conv import checks, fft_tuning, workloads
 from tvmkern.conv.trial import DirectTask
 from tvmkern.core import isa as isas
+from tvmkern.core.arguments import whole_number
 from tvmkern.core.isa import Isa
 from tvmkern.core.machine import Machine, RemoteMachine
 from tvmkern.core.search import Outcome, search
@@ -42,7 +43,7 @@ def specs_for(
     for rx, tx in shapes or [(n, n) for n in GRID_ANTENNAS]:
         checks.antennas(rx, tx)
         for length in lengths or GRID_LENGTHS:
-            specs.append(_spec_of(rx, tx, checks.whole_number(length, "a length", 1, MAX_TAPS)))
+            specs.append(_spec_of(rx, tx, whole_number(length, "a length", 1, MAX_TAPS)))
     if not lengths:
         blocks = [rx_block(rx) for rx, _ in shapes] if shapes else RX_BLOCKS
         specs += [Spec(CI16, block, gathered=few) for few in (True, False) for block in blocks]
@@ -84,9 +85,9 @@ def tune(
     logs     the folder; by default `TVMKERN_LOGS`, or one in the user's data folder
     rpc      `HOST:PORT` of a TVM RPC server to measure on
     """
-    block = checks.whole_number(block, "block", 1, 2**24)
-    trials = checks.whole_number(trials, "trials", 1, 10**6)
-    seed = checks.whole_number(seed, "seed", 0, 2**32 - 1)
+    block = whole_number(block, "block", 1, 2**24)
+    trials = whole_number(trials, "trials", 1, 10**6)
+    seed = whole_number(seed, "seed", 0, 2**32 - 1)
     if family is not None and family not in FAMILIES:
         raise ValueError(f"family is {family!r}; choose from {', '.join(FAMILIES)}")
     specs = specs_for(shapes, lengths)

@@ -46,11 +46,8 @@ _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
 AVX512 = Isa("avx512", 16, 32, "x86-64-v4", True, "llvm.x86.avx512.packssdw.512", _V4, _X86_TRIPLE)
 AVX2 = Isa("avx2", 8, 16, "x86-64-v3", True, "llvm.x86.avx2.packssdw", _V3, _X86_TRIPLE)
-GENERIC = (
-    Isa("generic", 4, 16, "x86-64", False, "llvm.x86.sse2.packssdw.128")
-    if _X86
-    else Isa("generic", 4, 32, "generic", True, None)
-)
+NEON = Isa("generic", 4, 32, "generic", True, None)  # and any other CPU that is not x86
+GENERIC = Isa("generic", 4, 16, "x86-64", False, "llvm.x86.sse2.packssdw.128") if _X86 else NEON
 ISAS = {isa.name: isa for isa in (AVX512, AVX2, GENERIC)}  # best first
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tvmkern.core import isa as isas
+from tvmkern.core.arguments import whole_number
 from tvmkern.gnn.compiler import CompiledModule
 from tvmkern.gnn.explain import kernels_of
 from tvmkern.gnn.library import library
@@ -30,12 +31,6 @@ def kernels_for(widths: Iterable[int]) -> list[Tunable]:
     return kernels
 
 
-def _whole(value: object, what: str, lowest: int, highest: int) -> int:
-    if type(value) is not int or not lowest <= value <= highest:
-        raise ValueError(f"{what} is {value!r}; expected a whole number from {lowest} to {highest}")
-    return value
-
-
 def tune(
     target: CompiledModule | Sequence[int] | None = None,
     *,
@@ -54,13 +49,16 @@ def tune(
     """
     from tvmkern.core.search import search  # MetaSchedule and XGBoost take seconds to import
 
-    trials, seed = _whole(trials, "trials", 1, 10**6), _whole(seed, "seed", 0, 2**32 - 1)
+    trials, seed = (
+        whole_number(trials, "trials", 1, 10**6),
+        whole_number(seed, "seed", 0, 2**32 - 1),
+    )
     if isinstance(target, CompiledModule):
         found = (kernel for kernel in kernels_of(target._session) if isinstance(kernel, Tunable))
         kernels, command = sorted(found, key=lambda k: k.name), "tvmkern.gnn.tune(model)"
         isa = isa or target._session.library.isa.name
     elif isinstance(target, Sequence | None) and not isinstance(target, str):
-        widths = [_whole(width, "a width", 1, 4096) for width in target or WIDTHS]
+        widths = [whole_number(width, "a width", 1, 4096) for width in target or WIDTHS]
         kernels, command = kernels_for(widths), "tvmkern tune --family gnn"
         command = f"tvmkern.gnn.tune({widths})" if target else command
     else:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tvmkern.conv import checks
+from tvmkern.core.arguments import whole_number
 from tvmkern.schedules.conv.spec import MAX_ANTENNAS
 
 
@@ -52,6 +53,4 @@ def antennas(shape: tuple[int, int]) -> tuple[int, int]:
     if not isinstance(shape, tuple | list) or len(shape) != 2:
         raise TypeError(f"shape is {shape!r}; pass the antenna counts (rx, tx)")
     rx, tx = shape
-    return checks.whole_number(rx, "rx", 1, MAX_ANTENNAS), checks.whole_number(
-        tx, "tx", 1, MAX_ANTENNAS
-    )
+    return whole_number(rx, "rx", 1, MAX_ANTENNAS), whole_number(tx, "tx", 1, MAX_ANTENNAS)

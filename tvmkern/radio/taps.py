@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tvmkern.conv import checks
+from tvmkern.core.arguments import whole_number
 
 
 class Taps(NamedTuple):
@@ -39,6 +40,6 @@ def keep_strongest(channel: Taps, count: int | None) -> Taps:
     if count is None:
         return channel
     power = np.sum(abs(channel.taps.astype(complex)) ** 2, axis=(0, 1))
-    count = checks.whole_number(count, "strongest", 1, 2**31)
+    count = whole_number(count, "strongest", 1, 2**31)
     kept = np.sort(np.argsort(-power, kind="stable")[:count])
     return Taps(channel.taps[..., kept], channel.delays[kept])

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from tvmkern.conv import checks
 from tvmkern.conv.export import bindings, contents, install, manifest
 from tvmkern.conv.export.bindings import Part
 from tvmkern.conv.export.contents import Shapes
 from tvmkern.conv.export.formats import FORMATS
 from tvmkern.conv.export.toolchain import Toolchain
 from tvmkern.core import build
+from tvmkern.core.arguments import whole_number
 from tvmkern.core.isa import ISAS, Isa
 from tvmkern.core.logs import TuningLogWarning
 from tvmkern.schedules.conv import driver
@@ -36,9 +36,7 @@ def _checked_shapes(shapes: Any) -> Shapes:
         if not isinstance(shape, tuple | list) or len(shape) != 2:
             raise TypeError(f"a shape is {shape!r}; pass pairs (rx, tx), as in [(2, 2), (4, 2)]")
         rx, tx = (
-            checks.whole_number(
-                count, f"{side} of the shape {shape[0]}x{shape[1]}", 1, MAX_ANTENNAS
-            )
+            whole_number(count, f"{side} of the shape {shape[0]}x{shape[1]}", 1, MAX_ANTENNAS)
             for count, side in zip(shape, ("rx", "tx"), strict=True)
         )
         checked.add((rx, tx))

@@ -1,5 +1,6 @@
 """The C compiler and binary tools that turn emitted objects into a library."""
 
+import dataclasses
 import os
 import shlex
 import shutil
@@ -11,7 +12,7 @@ from tvmkern.core import settings
 from tvmkern.core.isa import Isa
 
 _INSTALL = "install gcc and binutils (on Debian or Ubuntu: apt install build-essential)"
-_CROSS_ARM = Isa("generic", 4, 32, "generic", True, None, triple="aarch64-unknown-linux-gnu")
+_CROSS_ARM = dataclasses.replace(isas.NEON, triple="aarch64-unknown-linux-gnu")
 
 
 def _find_compiler() -> list[str]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from tvmkern.conv import checks
+from tvmkern.core.arguments import whole_number
 from tvmkern.radio import quantities
 from tvmkern.radio.samples import array_files, raw, wav
 from tvmkern.radio.samples.recording import Header, Recording, Write
@@ -95,7 +95,7 @@ def open_recording(
     """
     path = _completed(Path(path))
     if antennas is not None:
-        antennas = checks.whole_number(antennas, "antennas", 1, MAX_ANTENNAS)
+        antennas = whole_number(antennas, "antennas", 1, MAX_ANTENNAS)
     if path != raw.PIPE:
         path.stat()
         if path.is_dir():
