@@ -108,6 +108,10 @@ def candidates(spec: Spec, isa: Isa) -> list[Tiling]:
         (0, 4, 6, 8, 10, 12, 14),
     )  # fmt: skip
     tilings = (Tiling(*decisions) for decisions in itertools.chain(staged, in_registers))
+    # Tuning runs in the cache, where prefetching costs one antenna a point or two. On a long stream
+    # it gains 5 to 15, so where the default has it, it is not the tuner's to drop.
+    if spec.rx == 1 and default(spec, isa).prefetch:
+        tilings = (each for each in tilings if each.prefetch)
     return [each for each in tilings if is_valid(spec, each, isa) and _promising(spec, each, isa)]
 
 
