@@ -34,6 +34,8 @@ SWAP_LENGTHS = (16, 146, 1024)
 # A forced method with more multiplications than this in a block would take seconds, and lose.
 HOPELESS = 2**29
 CHECKED = 32768
+# A neighbour on a shared server can slow the core for longer than one cell takes to time.
+PASSES = 3
 Row = dict[str, Any]
 
 
@@ -175,6 +177,29 @@ PARTS = {
 }
 
 
+def _better(a: Row, b: Row) -> Row:
+    """One cell's rows from two passes, with the best time of each contender, peers included."""
+    row = dict(a)
+    if "peers" not in a:
+        row["seconds"] = {
+            name: min(each, b["seconds"][name]) for name, each in a["seconds"].items()
+        }
+        return row
+    row["seconds"] = min(a["seconds"], b["seconds"])
+    row["peak_flops"] = max(a["peak_flops"], b["peak_flops"])
+    row["peers"] = {
+        peer: min(best, b["peers"][peer], key=lambda each: each["seconds"])
+        for peer, best in a["peers"].items()
+    }
+    return row
+
+
+def measure(part: str, isa: Isa) -> list[Row]:
+    """A part's rows, as the best of its passes."""
+    passes = [PARTS[part](isa) for _ in range(PASSES)]
+    return [functools.reduce(_better, rows) for rows in zip(*passes, strict=True)]
+
+
 def _hold_peers_to(isa: Isa) -> None:
     """Start again with the peers limited to AVX2, if that is wanted of a CPU that has more."""
     if isa is isas.AVX2 and isas.available()[0] is not isa and not peers.held_to_avx2():
@@ -194,7 +219,7 @@ def main() -> None:
     if not args.tables:
         _hold_peers_to(isa)
         with threadpool_limits(1):
-            saved |= {name: PARTS[name](isa) for name in args.only.split(",")}
+            saved |= {name: measure(name, isa) for name in args.only.split(",")}
         saved["conditions"] = {**benchmark.conditions(), "isa": isa.name}
         saved["conditions"]["versions"] |= peers.versions()
         report.save(path, saved)
