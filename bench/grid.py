@@ -9,6 +9,7 @@ import concurrent.futures
 import dataclasses
 import itertools
 import json
+import statistics
 import tracemalloc
 from collections.abc import Iterator
 from typing import Any
@@ -143,6 +144,14 @@ def threads(target: Isa) -> Rows:
 PARTS = {part.__name__: part for part in (grid, sparse, blocks, python, values, threads)}
 
 
+def _typical(part: str, target: Isa) -> Rows:
+    """Each figure of a part, as the median of its passes."""
+    passes = [list(PARTS[part](target)) for _ in range(report.PASSES)]
+    for rows in zip(*passes, strict=True):
+        figures = (key for key, value in rows[0].items() if isinstance(value, float))
+        yield rows[0] | {key: statistics.median(row[key] for row in rows) for key in figures}
+
+
 def main() -> None:
     """Measure, save, and write the page."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -155,7 +164,7 @@ def main() -> None:
         saved[name] = [
             {**row, "isa": target.name}
             for target in isa.worth_timing()
-            for row in PARTS[name](target)
+            for row in _typical(name, target)
         ]
         report.save(RESULTS, saved)
     grid_report.write(saved)

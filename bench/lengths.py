@@ -34,8 +34,6 @@ SWAP_LENGTHS = (16, 146, 1024)
 # A forced method with more multiplications than this in a block would take seconds, and lose.
 HOPELESS = 2**29
 CHECKED = 32768
-# A neighbour on a shared server can slow the core for longer than one cell takes to time.
-PASSES = 3
 Row = dict[str, Any]
 
 
@@ -131,7 +129,7 @@ def auto(isa: Isa) -> list[Row]:
         case = Case(isa, side, length, block)
         hopeless = side * side * length * block > HOPELESS and length >= 64
         runs = {m: case.ours(m) for m in Method if not (hopeless and m == Method.DIRECT)}
-        times = timing.best_times({m.name.lower(): run[0] for m, run in runs.items()}, 0.04, 3)
+        times = timing.best_times({m.name.lower(): run[0] for m, run in runs.items()}, 0.2, 3)
         rows.append({**case.facts, "path": _path(runs[Method.AUTO][1]), "seconds": times})
     return rows
 
@@ -196,7 +194,7 @@ def _better(a: Row, b: Row) -> Row:
 
 def measure(part: str, isa: Isa) -> list[Row]:
     """A part's rows, as the best of its passes."""
-    passes = [PARTS[part](isa) for _ in range(PASSES)]
+    passes = [PARTS[part](isa) for _ in range(report.PASSES)]
     return [functools.reduce(_better, rows) for rows in zip(*passes, strict=True)]
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
+# A neighbour on a shared server can slow the core for longer than one cell takes to time.
+PASSES = 3
 
 
 def save(path: Path, saved: dict[str, Any]) -> None:
