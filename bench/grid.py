@@ -9,7 +9,6 @@ import concurrent.futures
 import dataclasses
 import itertools
 import json
-import statistics
 import tracemalloc
 from collections.abc import Iterator
 from typing import Any
@@ -66,13 +65,14 @@ def blocks(target: Isa) -> Rows:
         work = {size: benchmark.repeater(stream, *_buffers(n, size)) for size in (1024, 30720)}
         x, _ = _buffers(n)
         times = timing.best_times({**work, "in place": benchmark.repeater(stream, x, x)}, 0.3)
-        far = benchmark.measure(*_dense(n, length), target, STREAM_SAMPLES // n, seconds=0)
+        far = benchmark.measure(*_dense(n, length), target, STREAM_SAMPLES // n, seconds=0.3)
         yield {
             "rx": n,
             "length": length,
             "short": times[30720] / 30 / times[1024],
             "in_place": times[30720] / times["in place"],
             "stream": far.share_of_roof,
+            "seconds": far.seconds + times[30720] * far.block / 30720,
         }
 
 
@@ -87,7 +87,8 @@ def python(target: Isa) -> Rows:
         times = timing.best_times(work, 0.3)
         tracemalloc.start()
         channel.process(x, out=y)
-        yield {"block": n, **times, "allocated": tracemalloc.get_traced_memory()[1]}
+        allocated = tracemalloc.get_traced_memory()[1]
+        yield {"block": n, **times, "allocated": allocated, "seconds": sum(times.values())}
         tracemalloc.stop()
 
 
@@ -138,18 +139,16 @@ def threads(target: Isa) -> Rows:
             work |= {"one": timing.looped(lambda: loop(2000)), "two": timing.looped(two_loops)}
             times = timing.best_times(work, 3.0)
             gains = {"gain": times[1] / times[2], "peak_gain": 2 * times["one"] / times["two"]}
-            yield {"method": method, **gains}
+            yield {"method": method, **gains, "seconds": times[1] + times[2]}
 
 
 PARTS = {part.__name__: part for part in (grid, sparse, blocks, python, values, threads)}
 
 
-def _typical(part: str, target: Isa) -> Rows:
-    """Each figure of a part, as the median of its passes."""
+def _least_disturbed(part: str, target: Isa) -> Rows:
+    """Each row of a part, whole, from the pass in which its kernels took the fewest seconds."""
     passes = [list(PARTS[part](target)) for _ in range(report.PASSES)]
-    for rows in zip(*passes, strict=True):
-        figures = (key for key, value in rows[0].items() if isinstance(value, float))
-        yield rows[0] | {key: statistics.median(row[key] for row in rows) for key in figures}
+    return (min(rows, key=lambda row: row["seconds"]) for rows in zip(*passes, strict=True))
 
 
 def main() -> None:
@@ -164,7 +163,7 @@ def main() -> None:
         saved[name] = [
             {**row, "isa": target.name}
             for target in isa.worth_timing()
-            for row in _typical(name, target)
+            for row in _least_disturbed(name, target)
         ]
         report.save(RESULTS, saved)
     grid_report.write(saved)
