@@ -5,6 +5,10 @@
     .section .boot, "ax"
     .code16
 start:
+    mov $TABLES, %di
+    mov $0x3000, %cx
+    xor %al, %al
+    rep stosb
     movl $TABLES + 0x1003, TABLES
     movl $TABLES + 0x2003, TABLES + 0x1000
     mov $TABLES + 0x2000, %di

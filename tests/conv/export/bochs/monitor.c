@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 
 enum { PAGE = 4096, LARGE_PAGE = 512 * PAGE, DIRECTORY = 0x3000 };
-/* Addresses in 512 MB of zeroed memory. Only mappings have small pages, and none is used twice. */
+/* Addresses in 512 MB of memory. Only mappings have small pages, and none is used twice. */
 enum {
     PAGE_TABLES = 1 << 20,
     STACK_TOP = 32 << 20,
@@ -23,6 +23,12 @@ static uint64_t heap_end, mapped_end;
 static void send(uint16_t port, const char *text, long count)
 {
     __asm__ volatile("rep outsb" : "+S"(text), "+c"(count) : "d"(port) : "memory");
+}
+
+/* The emulator's memory starts with whatever its host left there. */
+static void clear(uint64_t start, uint64_t size)
+{
+    __asm__ volatile("rep stosb" : "+D"(start), "+c"(size) : "a"(0) : "memory");
 }
 
 static void protect(uint64_t start, uint64_t size, long protection)
@@ -41,12 +47,19 @@ long serve(uint64_t a, uint64_t b, long c, long number)
         send(CONSOLE_PORT, (const char *)b, c);
         return c;
     case SYS_brk:
-        return (long)(heap_end = a >= HEAP && a <= MAPPINGS ? a : heap_end);
+        if (a >= HEAP && a <= MAPPINGS) {
+            clear(heap_end, a > heap_end ? a - heap_end : 0);
+            heap_end = a;
+        }
+        return (long)heap_end;
     case SYS_mmap:
+        b = (b + PAGE - 1) / PAGE * PAGE;
         if (b > END - mapped_end)
             return -ENOMEM;
-        protect(a = mapped_end, b, c);
-        mapped_end += (b + PAGE - 1) / PAGE * PAGE;
+        protect(a = mapped_end, b, PROT_WRITE);
+        clear(a, b);
+        protect(a, b, c);
+        mapped_end += b;
         return (long)a;
     case SYS_mprotect:
     case SYS_munmap:
@@ -95,11 +108,12 @@ void run_program(void)
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)file;
     const Elf64_Phdr *segments = (const Elf64_Phdr *)(file + header->e_phoff);
     for (const Elf64_Phdr *s = segments; s < segments + header->e_phnum; s++)
-        for (uint64_t i = 0; s->p_type == PT_LOAD && i < s->p_filesz; i++)
-            ((volatile char *)s->p_vaddr)[i] = file[s->p_offset + i];
+        for (uint64_t i = 0; s->p_type == PT_LOAD && i < s->p_memsz; i++)
+            ((volatile char *)s->p_vaddr)[i] = i < s->p_filesz ? file[s->p_offset + i] : 0;
 
     heap_end = HEAP;
     mapped_end = MAPPINGS;
+    clear(PAGE_TABLES, (END - MAPPINGS) / 512);
     for (uint64_t at = MAPPINGS; at < END; at += LARGE_PAGE)
         ((uint64_t *)DIRECTORY)[at / LARGE_PAGE] = (PAGE_TABLES + (at - MAPPINGS) / 512) | 3;
 
