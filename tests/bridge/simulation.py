@@ -36,7 +36,7 @@ class Inlet:
     def reply(self, x):
         assert self.asked
         self.asked = False
-        self._take(memoryview(bytearray(x.tobytes())))
+        self._take(bytearray(x.tobytes()))
 
     def lose(self):
         self.close()

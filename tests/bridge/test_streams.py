@@ -117,13 +117,13 @@ def test_a_tape_aligns_any_cuts_and_fills_gaps_with_silence(cuts, data):
     for _ in range(2):
         for antenna, lengths in enumerate(cuts):
             for message in np.split(x[antenna], np.cumsum(lengths))[:-1]:
-                tape.append(antenna, (message.ctypes.data, 0, message.view(np.int64)))
+                tape.append(antenna, len(message), message.ctypes.data, message)
         tape.restart(tape.length + gap)
     expected, position = np.tile(np.pad(x[:, :length], ((0, 0), (0, gap))), 2), 0
     assert tape.length == expected.shape[1]
     while position < tape.length:
         end = data.draw(st.integers(position + 1, tape.cut(position + 5)))
-        wanted, excerpt = expected[:, position:end], tape.read(position, end)
+        wanted, excerpt = expected[:, position:end], tape.read(position, end, 0)
         assert bool(excerpt) == wanted.any()
         for r, row in enumerate(wanted if excerpt else ()):
             assert ctypes.string_at(excerpt[0] + r * excerpt[1], row.nbytes) == row.tobytes()

@@ -37,9 +37,9 @@ def _awaited_by(cell: Cell, name: str) -> set[str]:
         position = clock.mixer.position
         awaited |= {each.name for each in cell.chains[name].senders if each.reach <= position}
     if clock.sender and clock.sender.is_full:
-        slowest = min(each.position for each in clock.sender.listeners)
+        slowest = min(each.done for each in clock.sender.listeners)
         mixers = cell.air.mixers.items()
-        awaited |= {n for n, each in mixers if name in each.links and each.position == slowest}
+        awaited |= {n for n, each in mixers if name in each.links and each.done == slowest}
     return awaited if _is_there(clock) else set()
 
 

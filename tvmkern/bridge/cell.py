@@ -55,7 +55,7 @@ class Cell:
         for chain in self.chains.values():
             agenda.soon(chain.advance)
             if any(radio.optional for radio in radios.values()):
-                chain.held_until = agenda.now() + _ROLL_CALL_S
+                chain.hold(_ROLL_CALL_S)
 
     def change(self, changes: Sequence[Change]) -> int:
         """Make all these changes at one sample, which is returned; or refuse, and make none."""

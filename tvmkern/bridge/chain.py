@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from tvmkern.bridge.agenda import Agenda
 from tvmkern.bridge.clock import Clock
 from tvmkern.bridge.kernels import MAX_BLOCK, Block
-from tvmkern.bridge.link import Feeds
+from tvmkern.bridge.meters import Speed
 from tvmkern.bridge.pacing import SLACK_S, Pacer
 from tvmkern.bridge.sender import NEVER, Sender
 from tvmkern.bridge.workers import Workers
@@ -39,25 +39,31 @@ class Chain:
         self._longest = min(MAX_BLOCK, round(SLACK_S * sample_rate_hz) or 1) if pace else MAX_BLOCK
         self._joined = max(_LEAST_JOINED, round(_JOINED_S * sample_rate_hz))
         self._silence = round(_SILENCE_S * sample_rate_hz) or 1
-        self.held_until = 0.0
+        self._speed, self._count = Speed(), 0
+        self._held = False  # by `hold`, or while another thread mixes
         self._job: Future | None = None
         # Many light links keep few cores busy with their messages, and leave none for a thread.
         self._worth_s = WORTH_A_THREAD_S * max(len(senders) / (workers.free or 1), 1)
         self._cost_s = 0.0  # of a sample, lately
+        self._mix = self._timed_mix if workers.free else self._mixer.mix
         self._task = self._receiver.on_request = self.advance
+
+    def hold(self, seconds: float) -> None:
+        """Start only after that time."""
+        self._held = True
+        self._agenda.at(self._agenda.now() + seconds, self._resume)
+
+    def rate(self) -> float:
+        """Samples a second, lately."""
+        return self._speed.rate(self._count, self._agenda.now())
 
     def advance(self) -> None:
         """Mix and send the next block, or arrange to be called when that may be possible."""
-        self._receiver.is_starved = False
-        if self._job:
+        if self._held:
             return
-        if self.held_until > (now := self._agenda.now()):
-            self._agenda.at(self.held_until, self._task)
-            return
-        if not self._receiver.is_served:
-            self._follow()
-            return
-        if not (wanted := self._receiver.serve()):
+        if not (wanted := self._receiver.wanted):
+            if not self._receiver.is_served:
+                self._follow()
             return
         mixer, start, reach = self._mixer, self._mixer.position, NEVER
         for sender in self.senders:
@@ -66,33 +72,29 @@ class Chain:
                 return
             if sender.reach < reach:
                 reach, nearest = sender.reach, sender
-        if self._pacer.due > now:
+        if (now := self._agenda.now()) < self._pacer.due:
             self._agenda.at(self._pacer.due, self._task)
             return
-        if reach == NEVER:
-            if (reach := self._end_of_silence(start)) <= start:
+        if reach - start > self._joined:
+            if reach != NEVER:
+                reach = nearest.tape.cut(start + self._joined)
+            elif (reach := self._end_of_silence(start)) <= start:
                 return
-        elif reach > start + self._joined:
-            reach = nearest.tape.cut(start + self._joined)
-        end = min(reach, start + wanted, start + self._longest)
+        end = start + min(reach - start, wanted, self._longest)
         if end > mixer.changes.due:
             end = int(min(end, mixer.horizon()))
-        inputs, n = mixer.fetch(end), end - start
+        mixer.position, n = end, end - start
+        if now >= self._speed.due:
+            self._speed.mark(self._count, now)
+        self._count += n
         if self._paced:
             self._pacer.spend(n, now)
-        mixer.speed.add(n, now)
         if self._workers.free and self._cost_s * n >= self._worth_s:
-            job = functools.partial(self._timed_mix, inputs, start, n)
-            self._job = self._workers.start(job, self._collect)
+            job = functools.partial(self._timed_mix, start, end)
+            self._job, self._held = self._workers.start(job, self._collect), True
         else:
-            self._receiver.give(block := self._timed_mix(inputs, start, n))
-            if self.record:
-                self.record(block)
-        for sender in self.senders:
-            if sender.is_full:
-                self._agenda.soon(sender.ask)
-            if sender.reach <= end and not self._job:
-                sender.waiting[self._task], self._receiver.is_starved = None, True
+            self._mix(start, end)
+            self._deliver(n, now)
 
     def settle(self) -> None:
         """Wait until no other thread is mixing. Any thread that holds the cell may."""
@@ -103,22 +105,32 @@ class Chain:
         """Send the block that another thread is mixing, if there is one."""
         if job := self._job:
             self._job, self._workers.free = None, self._workers.free + 1
-            self._receiver.give(block := job.result())
-            if self.record:
-                self.record(block)
-            self._agenda.soon(self._task)
+            self._deliver(job.result(), self._agenda.now())
+            self._resume()
+
+    def _resume(self) -> None:
+        self._held = False
+        self._agenda.soon(self._task)
 
     def _collect(self) -> None:
         if self._job and self._job.done():
             self.finish()
 
-    def _timed_mix(self, inputs: list[Feeds], start: int, n: int) -> Block:
+    def _deliver(self, n: int, now: float) -> None:
+        self._receiver.give(self._mixer.block, n, now)
+        if self.record:
+            self.record([row[:n] for row in self._mixer.block])
+        for sender in self.senders:
+            if sender.is_full:
+                self._agenda.soon(sender.ask)
+
+    def _timed_mix(self, start: int, end: int) -> int:
         began = time.perf_counter()
-        block = self._mixer.mix(inputs, start, n)
+        self._mixer.mix(start, end)
         # Waiting for a core or the interpreter lengthens a job, so a slow one counts for little.
-        cost_s = (time.perf_counter() - began) / n
+        cost_s = (time.perf_counter() - began) / (end - start)
         self._cost_s = cost_s if cost_s < self._cost_s else 1.05 * self._cost_s + 1e-10
-        return block
+        return end - start
 
     def _end_of_silence(self, start: int) -> int:
         for sender in self.senders:

@@ -57,7 +57,7 @@ class Clock:
         if self.placed and receiver and asks and not receiver.is_served:
             receiver.is_served = True
             receiver.answered_at = [self._agenda.now()] * len(receiver.outlets)
-            self._agenda.soon(receiver.on_request)
+            self._agenda.soon(receiver.serve)
         if self.placed and sends and asks and not self._announced:
             self._announced = True
             log.info("%s joined at sample %d", self.radio.name, self.origin)

@@ -51,6 +51,7 @@ class ControlSocket:
 
     def _receive(self) -> None:
         parts = self._socket.recv_multipart(reactor.NOW)
+        self._sockets.touched[self._socket] = reactor.POLLIN
         if b"" not in parts[1:]:  # it has no envelope, and a REP socket would drop it too
             return
         body = parts.index(b"", 1) + 1
@@ -72,7 +73,7 @@ class ControlSocket:
         if (error := reply.get("error")) and not self._is_repeat(error):
             log.warning("refused a control request: %s", error)
         self._socket.send_multipart([*envelope, json.dumps(reply).encode()])
-        self._sockets.touched[self._socket] = None
+        self._sockets.touched[self._socket] = reactor.POLLIN
 
     def _is_repeat(self, error: str) -> bool:
         now = time.monotonic()

@@ -1,11 +1,13 @@
 """The socket on which the bridge asks for one antenna's samples."""
 
 from collections.abc import Callable
+from typing import Any
 
 import zmq
 
 from tvmkern.bridge import addresses, reactor, wire
 from tvmkern.bridge.faults import Faults
+from tvmkern.bridge.reactor import NOW, POLLIN, receive, send
 
 _EVENTS = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
 _SLOWEST_RETRY_MS = 400  # ZeroMQ starts at 100, and each try wakes its thread
@@ -22,7 +24,7 @@ class Inlet:
         sockets: reactor.Reactor,
         address: str,
         faults: Faults,
-        take: Callable[[memoryview], None],
+        take: Callable[[Any], None],
         on_change: Callable[[], None],
     ) -> None:
         self.address = address
@@ -42,8 +44,8 @@ class Inlet:
     def ask(self) -> None:
         """Request any number of samples."""
         assert self._socket is not None
-        reactor.send(self._socket, b"\xff", reactor.NOW)
-        self._sockets.touched[self._socket], self._asked = None, True
+        send(self._socket, b"\xff", NOW)
+        self._sockets.touched[self._socket], self._asked = POLLIN, True
 
     def close(self) -> None:
         """Forget the peer. A REQ socket would wait for ever for a dead one's reply."""
@@ -54,15 +56,16 @@ class Inlet:
     def _receive(self) -> None:
         assert self._socket is not None
         if not self._asked:
+            reactor.readable(self._socket)  # which takes the signal that woke it
             return
-        frame, self._asked = self._socket.recv(reactor.NOW, False), False
+        frame, self._asked = receive(self._socket, NOW, False), False
         if frame.more:
             self._socket.recv_multipart()
             text = f"sent a message of several parts on {self.address}; dropped it"
             self._faults.report("several_parts", text)
-            self._take(memoryview(b""))
+            self._take(b"")
         else:
-            self._take(frame.buffer)
+            self._take(frame)
 
     def _notice(self) -> None:
         assert self._socket is not None

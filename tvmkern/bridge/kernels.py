@@ -43,7 +43,15 @@ class Kernels:
             return program.entries(target)
 
         loaded = cache.load(("bridge", target), build, "the bridge's kernels")
-        self.energies, self.widen = loaded["energies"], loaded["widen"]
+        self.energies, self.take, self.widen = loaded["energies"], loaded["take"], loaded["widen"]
         self.noise_bytes: int = loaded.facts["noise"]  # that an antenna's generators keep
         self.delay, self.blend = loaded["delay"], loaded["blend"]
         self.mix = {name: loaded[f"mix_{name}"] for name in ("cf32", "ci16")}
+
+    def convert(
+        self, sample_type: str, x: int, *rows: int, n: int, noise: tuple = (0, 0, 0, 0.0)
+    ) -> None:
+        """`mix` for one part. `noise` is its seed, memory, position and rms."""
+        table = Slots(3, np.int64)
+        table.values[0] = x
+        self.mix[sample_type](table.address, 1, *rows, *noise[:2], n, *noise[2:])

@@ -7,10 +7,11 @@ import zmq
 
 from tvmkern.bridge import addresses, reactor
 from tvmkern.bridge.faults import Faults
+from tvmkern.bridge.reactor import NOW, POLLIN, receive, send
 
 ANY = 2**32  # samples wanted
 _MAX_REQUEST_BYTES = 2**16
-_SOURCE, _MORE, _FIRST = int(zmq.SRCFD), int(zmq.RCVMORE), reactor.NOW | reactor.MORE
+_SOURCE, _FIRST = int(zmq.SRCFD), NOW | int(zmq.SNDMORE)
 _EVENTS = zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED
 
 
@@ -45,19 +46,19 @@ class Outlet:
     def answer(self, samples: memoryview) -> bool:
         """Reply to the oldest request; False if the peer has gone, or does not read."""
         socket, (envelope, _) = self._socket, self.requests.popleft()
-        self._sockets.touched[socket] = None
+        self._sockets.touched[socket] = POLLIN
         try:
             for part in envelope:
-                reactor.send(socket, part, _FIRST)
+                send(socket, part, _FIRST)
         except zmq.ZMQError as error:
             if error.errno not in (zmq.EHOSTUNREACH, zmq.EAGAIN):
                 raise
             return False
-        reactor.send(socket, samples, reactor.NOW)
+        send(socket, samples, NOW)
         return True
 
     def _notice(self) -> None:
-        self._sockets.touched |= {self._monitor: None, self._socket: None}
+        self._sockets.touched[self._socket] = POLLIN
         for event, value in reactor.events(self._monitor):
             greeting, self._greeting = self._greeting, -1
             if event == zmq.EVENT_ACCEPTED:
@@ -76,22 +77,24 @@ class Outlet:
         self.requests.clear()
         self._on_loss()
 
-    def _receive(self) -> bool:
-        receive = self._socket.recv
-        if (peer := receive(reactor.NOW)) == self.peer and self._is_req:
-            parts = [peer, receive(reactor.NOW), receive(reactor.NOW)]  # quicker than frames
-        else:
-            first = receive(reactor.NOW, False)
-            parts, connection = [peer, first.bytes], first.get(_SOURCE)
-        while self._socket.get(_MORE):
-            parts.append(receive(reactor.NOW))
-        if peer != self.peer and not self._adopt(peer, connection):  # type: ignore[arg-type]
-            return False
-        self._is_req = len(parts) == 3 and not parts[1]
-        body = parts.pop()
-        self.requests.append((parts, int.from_bytes(body[:4], "little") if len(body) > 3 else ANY))
+    def _receive(self) -> None:
+        socket = self._socket
+        parts = [peer := receive(socket, NOW)]
+        if is_known := peer == self.peer and self._is_req:
+            parts.append(receive(socket, NOW))  # bytes are quicker than a frame
+        body = receive(socket, NOW, False)
+        if not is_known or body.more or len(self.connections) != 1:
+            self._sockets.touched[socket], connection = POLLIN, body.get(_SOURCE)
+            while body.more:
+                parts.append(body.bytes)
+                body = receive(socket, NOW, False)
+            if peer != self.peer and not self._adopt(peer, connection):
+                return
+            self._is_req = len(parts) == 2 and not parts[1]
+        self.requests.append(
+            (parts, int.from_bytes(body.bytes[:4], "little") if len(body) > 3 else ANY)
+        )
         self._on_request()
-        return self._is_req and len(self.connections) == 1
 
     def _adopt(self, peer: bytes, connection: int) -> bool:
         self._notice()

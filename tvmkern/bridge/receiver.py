@@ -23,7 +23,7 @@ class Receiver:
 
     A peer that outlasts its run is a leftover, and gets no samples: it may hang, while its
     replacement starts. `on_arrival` is called for requests that cannot be served as things stand,
-    `on_request` for the others, and `on_loss` when one of the run's own peers has gone.
+    `on_request` when a new block is `wanted`, and `on_loss` when one of the run's peers has gone.
     """
 
     on_arrival: Task
@@ -38,8 +38,9 @@ class Receiver:
             outlet(address, faults, *(functools.partial(f, at) for f in (self._asked, self._lost)))
             for at, address in enumerate(radio.receives_on)
         ]
+        self._numbered = [*enumerate(self.outlets)]
         self.is_served = False  # which its clock decides
-        self.is_starved = False  # its chain waits for a sender, so a request can wait too
+        self.wanted = 0  # the longest new block that is of use now
         self.leftovers: dict[int, bool] = {}  # by antenna, whether it has had an empty reply
         self.sent = [0] * len(self.outlets)  # each antenna's next position
         self.answered_at = [0.0] * len(self.outlets)
@@ -58,7 +59,7 @@ class Receiver:
 
     def end_run(self) -> None:
         """Serve no peer that is there now."""
-        self.is_served = False
+        self.is_served, self.wanted = False, 0
         self.leftovers = {at: False for at, each in enumerate(self.outlets) if each.peer}
 
     def test_leftovers(self) -> None:
@@ -68,8 +69,10 @@ class Receiver:
                 self.leftovers[antenna] = True
                 outlet.answer(_NOTHING)
 
-    def serve(self) -> int:
-        """Answer what the blocks in hand can answer. Returns the longest new block of use now."""
+    def serve(self) -> None:
+        """Answer what the blocks in hand can answer, and ask for a new one if that is of use."""
+        if not self.is_served:
+            return
         wanted, sent = 0, self.sent
         for antenna, outlet in enumerate(self.outlets):
             while requests := outlet.requests:
@@ -80,24 +83,25 @@ class Receiver:
                 if outlet.answer(reply):
                     sent[antenna] += len(reply)
                 self.answered_at[antenna] = self._agenda.now()
-        if self._blocks:
-            self._forget()
-            if self._end - min(sent) >= _LEAD:
-                return 0
-        return wanted
+        self._forget()
+        self.wanted = 0 if self._end - min(sent) >= _LEAD else wanted
+        self.on_request()
 
-    def give(self, block: Block) -> None:
-        """Send the next block, whose memory the caller may then use again."""
-        start, n, now, had = self._end, len(block[0]), self._agenda.now(), 0
-        self._end += n
-        for antenna, outlet in enumerate(self.outlets if self.is_served else ()):
-            ready = outlet.requests and outlet.requests[0][1] >= n and self.sent[antenna] == start
-            if ready and outlet.answer(block[antenna]):
-                self.sent[antenna], self.answered_at[antenna], had = self._end, now, had + 1
-            if outlet.requests:
-                self._agenda.soon(self.on_request)
-        if had < len(block):
-            self._blocks.append((start, [np.array(row).data for row in block]))
+    def give(self, block: Block, n: int, now: float) -> None:
+        """Send the next `n` samples, whose memory the caller may then use again."""
+        start, sent, is_kept = self._end, self.sent, not self.is_served
+        self._end, self.wanted = start + n, 0
+        for antenna, outlet in () if is_kept else self._numbered:
+            requests = outlet.requests
+            ready = requests and requests[0][1] >= n and sent[antenna] == start
+            if ready and outlet.answer(block[antenna][:n]):
+                sent[antenna], self.answered_at[antenna] = self._end, now
+            else:
+                is_kept = True
+            if requests:
+                self._agenda.soon(self.serve)
+        if is_kept:
+            self._blocks.append((start, [np.array(row[:n]).data for row in block]))
 
     def _kept(self, antenna: int) -> memoryview:
         sent = self.sent[antenna]
@@ -111,8 +115,11 @@ class Receiver:
 
     def _asked(self, antenna: int) -> None:
         if self.is_served:
-            if not self.is_starved or self._blocks or not self.outlets[antenna].requests[0][1]:
-                self._agenda.due[self.on_request] = None
+            most = self.outlets[antenna].requests[0][1]
+            if self._blocks or not most:
+                self._agenda.soon(self.serve)
+            elif not self.wanted or most < self.wanted:
+                self.wanted, self._agenda.due[self.on_request] = most, None
             return
         if self.leftovers.get(antenna):
             del self.leftovers[antenna]

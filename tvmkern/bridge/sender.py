@@ -3,15 +3,13 @@
 import functools
 import math
 from collections.abc import Callable
-
-import numpy as np
+from typing import Any
 
 from tvmkern.bridge.agenda import Agenda, Task
 from tvmkern.bridge.air import Air
 from tvmkern.bridge.inlet import Inlet
 from tvmkern.bridge.pacing import Pacer
 from tvmkern.bridge.scenario import Radio
-from tvmkern.bridge.tape import Excerpt
 from tvmkern.bridge.wire import Decoder
 
 NEVER = 2**62  # a position
@@ -34,25 +32,23 @@ class Sender:
         self, radio: Radio, air: Air, agenda: Agenda, inlet: Callable[..., Inlet], pace: bool
     ) -> None:
         self.name, self._agenda, rate = radio.name, agenda, air.scenario.sample_rate_hz
-        self.tape, self.level = air.tapes[radio.name], air.levels[radio.name]
+        self.tape, level = air.tapes[radio.name], air.levels[radio.name]
         self.listeners = [mixer for mixer in air.mixers.values() if radio.name in mixer.links]
         faults = air.faults[radio.name]
-        self._decode = Decoder(radio.sample_type, air.kernels, faults).decode
+        self._decode = Decoder(radio.sample_type, air.kernels, level, faults).decode
         self.inlets = [
             inlet(address, faults, functools.partial(self._take, antenna), self._changed)
             for antenna, address in enumerate(radio.sends_on)
         ]
         antennas = len(self.inlets)
-        self.reach = (
-            NEVER  # how far a receiver can go: to the end of what has come, if it is placed
-        )
+        self.reach = NEVER  # how far a receiver can go: once it is placed, as far as has come
         self.waiting: dict[Task, None] = {}  # for it to reach further
         self.connected = self.is_full = self._leaving = False
         self.heard = False  # whether any receiver takes its samples, and so sets its pace
         self.counts = [0] * antennas  # of this run's samples
         self.asked_at: list[float | None] = [None] * antennas  # of the requests yet to be answered
-        self._early: list[tuple[int, Excerpt]] = []
-        self._limit = 0  # up to where there is known to be room
+        self._early: list[tuple[int, int, int, object]] = []
+        self._limit = self._tidy_at = 0  # up to where there is known to be room; when to look again
         self._room = max(_LEAST_ROOM, round(_ROOM_S * rate))
         self._pacers = [Pacer(rate if pace else None) for _ in self.inlets]
         self._empties, self._rest_until = [0] * antennas, [-math.inf] * antennas
@@ -61,8 +57,8 @@ class Sender:
     def place(self, origin: int) -> None:
         """Put this run's sample 0 at `origin`."""
         self.tape.restart(origin)
-        for antenna, message in self._early:
-            self.tape.append(antenna, message)
+        for message in self._early:
+            self.tape.append(*message)
         self._early, self.reach = [], self.tape.length
         self._wake()
 
@@ -79,10 +75,10 @@ class Sender:
     def ask(self) -> None:
         """Ask where there is room; in real time if no receiver sets the pace."""
         tape, now = self.tape, self._agenda.now()
-        slowest = min([each.position for each in self.listeners], default=tape.length)
+        slowest = min([each.done for each in self.listeners], default=tape.length)
         tape.release(slowest)
         self.is_full, limit = False, slowest + self._room
-        self._limit = min(limit, tape.length + _UNTIDY) if self.connected else 0
+        self._limit, self._tidy_at = limit if self.connected else 0, tape.length + _UNTIDY
         for antenna, inlet in enumerate(self.inlets):
             if self.asked_at[antenna] is not None or not (self.connected and inlet.connected):
                 continue
@@ -99,46 +95,38 @@ class Sender:
         self.waiting.clear()
         self._agenda.soon(self.ask)
 
-    def _take(self, antenna: int, message: memoryview) -> None:
-        self.asked_at[antenna] = None
-        inlet = self.inlets[antenna]
+    def _take(self, antenna: int, message: Any) -> None:
+        tape, inlet, due = self.tape, self.inlets[antenna], self._agenda.due
+        self.asked_at[antenna], now = None, self._agenda.now()
         if decoded := self._decode(message, inlet.address):
-            x, energy = decoded
-            self.level.add(energy, n := len(x[2]))
+            n, address, owner = decoded
             self.counts[antenna] += n
             self._empties[antenna] = 0
             if self.reach == NEVER:
-                self._early.append((antenna, x))
+                self._early.append((antenna, n, address, owner))
             else:
-                # A handset sends mostly zeros, for which its links need not run.
-                if energy or len(self.inlets) > 1 or np.asarray(x[2]).any():
-                    self.tape.append(antenna, x)
-                else:
-                    self.tape.append_silence(n)
-                self.reach = self.tape.length
+                tape.append(antenna, n, address, owner)
+                self.reach = tape.length
             if not self.heard:
-                self._pacers[antenna].spend(n, self._agenda.now())
+                self._pacers[antenna].spend(n, now)
                 self._rest_until[antenna] = self._pacers[antenna].due
+            elif inlet.connected and self.reach <= tape.counts[antenna] < self._limit:
+                self.asked_at[antenna] = now  # as `ask` would, in a tenth of the time
+                inlet.ask()
         else:  # asking again at once for ever would spin against a radio with nothing to send
             self._empties[antenna] += 1
-            rest = min(1e-3 * (self._empties[antenna] - 2), _LONGEST_REST_S)
-            self._rest_until[antenna] = self._agenda.now() + rest
-        if (
-            len(self.inlets) == 1
-            and self.heard
-            and self.reach < self._limit
-            and decoded
-            and inlet.connected
-        ):
-            self.asked_at[0] = self._agenda.now()  # as `ask` would, in a tenth of the time
-            inlet.ask()
-        else:
-            self.ask()
+            self._rest_until[antenna] = now + min(
+                1e-3 * (self._empties[antenna] - 2), _LONGEST_REST_S
+            )
         if self.waiting:
-            self._agenda.due |= self.waiting
+            due |= self.waiting
             self.waiting.clear()
+        if self.asked_at[antenna] is None:
+            self.ask()
+        elif self.reach >= self._tidy_at:
+            due[self.ask] = None
         if self._leaving:
-            self._agenda.soon(self._review)
+            due[self._review] = None
 
     def _changed(self) -> None:
         self._leaving = any(inlet.lost for inlet in self.inlets)

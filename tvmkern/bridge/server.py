@@ -124,7 +124,7 @@ class Bridge:
         """Stop, and finish the recordings. Raises whatever ended it, or one of them, early."""
         with self._lock:
             if self._serving:
-                self._serving = False
+                self._serving = self._sockets.is_serving = False
                 self._sockets.call(lambda: None)
         if self._started:
             self._ended.wait()
@@ -144,7 +144,7 @@ class Bridge:
         try:
             with resources:
                 try:
-                    self._serve()
+                    self._sockets.serve(self._cell.agenda.run, self._lock)
                 except Exception as error:  # what was recorded so far is still kept
                     self._failure = error
                 with self._lock:
@@ -153,12 +153,3 @@ class Bridge:
             self._failure = error
         finally:
             self._ended.set()
-
-    def _serve(self) -> None:
-        sockets, agenda, lock = self._sockets, self._cell.agenda, self._lock
-        rest: float | None = 0.0
-        while self._serving:
-            ready = sockets.wait(rest)
-            with lock:
-                sockets.handle(ready)
-                rest = agenda.run()

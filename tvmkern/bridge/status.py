@@ -19,7 +19,7 @@ def _radio(cell: Cell, clock: Clock, late: blame.Late, at_fault: bool) -> dict[s
         "origin": clock.origin,
         "sent": sender and sender.tape.length,
         "received": mixer and mixer.position,
-        "speed": mixer and mixer.speed.rate(cell.agenda.now()) / rate,
+        "speed": mixer and cell.chains[clock.radio.name].rate() / rate,
         "noise_rms": mixer and mixer.noise.values["noise_rms"],
         "faults": dict(cell.air.faults[clock.radio.name].counts),
     }

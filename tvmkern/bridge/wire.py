@@ -1,12 +1,14 @@
 """Samples as they travel: bare complex64, or pairs of int16."""
 
-import math
+import ctypes
+import functools
+from typing import Any
 
 import numpy as np
 
 from tvmkern.bridge.faults import Faults
 from tvmkern.bridge.kernels import Kernels, Slots
-from tvmkern.bridge.tape import Excerpt
+from tvmkern.bridge.meters import Power
 from tvmkern.spec import samples
 
 DTYPES = {"cf32": np.dtype(np.complex64), "ci16": np.dtype(np.int32)}  # of a whole sample
@@ -16,6 +18,7 @@ MAX_BYTES = 2**28
 _FEW = 1024  # samples in ZeroMQ's receive buffer, all of which a shorter message would keep alive
 # GNU Radio's header of tags: this magic and version, then an offset and a count in 64 bits each.
 _TAGGED, _TAG_COUNT = b"\xf0\x5f\x01", slice(11, 19)
+_first_byte, _address = ctypes.c_char.from_buffer, ctypes.addressof
 
 
 def _has_tags(message: memoryview) -> bool:
@@ -27,35 +30,33 @@ def _has_tags(message: memoryview) -> bool:
 
 
 class Decoder:
-    """Reads one radio's messages."""
+    """Reads one radio's messages, and adds them to its `level`."""
 
-    def __init__(self, sample_type: str, kernels: Kernels, faults: Faults) -> None:
-        self._type, self._kernels, self._faults = sample_type, kernels, faults
-        self._size, self._energy = DTYPES[sample_type].itemsize, Slots(1, float)
+    def __init__(self, sample_type: str, kernels: Kernels, level: Power, faults: Faults) -> None:
+        self._type, self._faults, found = sample_type, faults, Slots(1, np.int64)
+        self._size, self._found = DTYPES[sample_type].itemsize, found.values
+        kernel = kernels.take if sample_type == "cf32" else kernels.widen
+        self._take = functools.partial(kernel, level.address, found.address)
 
-    def decode(self, message: memoryview, address: str) -> tuple[Excerpt, float] | None:
-        """The samples and their energy: None if there are none, and zeros where not finite."""
-        n, spare = divmod(message.nbytes, self._size)
-        if spare or not 0 < n <= MAX_SAMPLES or (message[0] == _TAGGED[0] and _has_tags(message)):
-            self._refuse(message, address)
-            return None
-        energy = self._energy
-        if self._type == "ci16":
-            at = samples.address(wide := np.empty(n, np.int64))
-            self._kernels.widen(n, samples.address(message), at, energy.address)
-            return (at, 0, wide), energy.values[0]
-        words = (memoryview(bytearray(message)) if n < _FEW else message).cast("q")
-        self._kernels.energies(1, n, 1, at := samples.address(words), 0, energy.address)
-        if energy.values[0] < math.inf:
-            return (at, 0, words), energy.values[0]
-        # One NaN would spread over the channel's whole length, and over an FFT's whole block.
-        x = np.frombuffer(message, np.complex64).copy()
-        if (bad := ~np.isfinite(x)).any():
-            text = f"sent {bad.sum():,} NaN or infinite samples on {address}; took them as zeros"
+    def decode(self, message: Any, address: str) -> tuple[int, int, object] | None:
+        """Writable bytes as `Tape.append` takes them, or None if they hold no samples."""
+        n = (size := len(message)) // self._size
+        if size != n * self._size or not 0 < n <= MAX_SAMPLES:
+            return self._refuse(memoryview(message), address)
+        owner: Any = _first_byte(bytearray(message) if n < _FEW else message)
+        if owner.value == b"\xf0" and _has_tags(memoryview(message)):
+            return self._refuse(memoryview(message), address)
+        if self._size == 8:
+            self._take(n, x := _address(owner))
+        else:
+            self._take(n, _address(owner), x := samples.address(wide := np.empty(n, np.complex64)))
+            owner = wide
+        if found := self._found[0]:
+            if found < 0:  # a handset sends mostly zeros, for which its links need not run
+                return n, 0, None
+            text = f"sent {found:,} NaN or infinite samples on {address}; took them as zeros"
             self._faults.report("not_finite", text)
-        x[bad] = 0
-        self._kernels.energies(1, n, 1, at := samples.address(x), 0, energy.address)
-        return (at, 0, x.view(np.int64)), energy.values[0]
+        return n, x, owner
 
     def _refuse(self, message: memoryview, address: str) -> None:
         n, spare = divmod(message.nbytes, self._size)

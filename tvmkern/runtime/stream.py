@@ -1,6 +1,7 @@
 """The one streaming object. A `Channel` gives it still taps, and a model a source of them."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, Generic, Self, TypeVar
@@ -136,12 +137,15 @@ class Stream(Generic[Origin]):
                         return out
             return self._check_and_process(x, out, checks.flag(add, "add"))
 
-    def process_rows(self, block: Block) -> None:
-        """`process` by addresses, with no check and no lock, for a stream made with a `dtype`."""
-        self._run_rows(block, False)
+    def row_processor(self) -> Callable[[int, int, int, int, int], None]:
+        """`process` as one emitted call of `(n, x, x_pitch, y, y_pitch)`, with no check or lock.
+
+        It is for a stream of one thread that was made with a `dtype`, until its next change.
+        """
+        return functools.partial(self._runs[0], self._spaces[0].address, 1)
 
     def remember_rows(self, n: int, x: int, pitch: int) -> None:
-        """As `process_rows`, but the samples only become the history, and no time passes."""
+        """By address too: the samples only become the history, and no time passes."""
         self._spaces[0].call("remember", 1, n, x, pitch)
 
     def set_noise(self, rms: float, seed: int | np.random.Generator | None = None) -> None:

@@ -14,6 +14,7 @@ def entries(isa: Isa) -> Built:
     """See `mixing` and `gliding` for their arguments."""
     made = {
         "energies": mixing.energies(isa),
+        "take": mixing.taker(isa),
         "widen": mixing.widener(isa),
         "mix_cf32": mixing.mixer(CF32, isa),
         "mix_ci16": mixing.mixer(CI16, isa),
