@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 import zmq
+from numpy.typing import ArrayLike
 
 from bench import bridge_peers as peers
 from bench import report
@@ -34,10 +35,11 @@ from tvmkern.spec import isa
 BLOCK = 11_520  # half a millisecond
 MESSAGE = np.random.default_rng(0).standard_normal(2 * BLOCK, np.float32).tobytes()
 HANDSETS = (1, 2, 4, 8)
-SPELL_S, ROUNDS = 0.25, 11
+SPELL_S, ROUNDS = 0.05, 81
+PACED_S, PACED_ROUNDS = 1, 11
 MEMORY_RATE, MEMORY_S, IDLE_S = 0.24e6, 600, 5
 FADING = f'model = "{peers.MODEL}"'
-HEAVY = 'model = "TDL-C"\ndelay_spread_s = 3e-6\ndoppler_hz = 1000\ndelay_s = 1.00001e-3'
+HEAVY = 'model = "TDL-C"\ndelay_spread_s = 1e-5\ndoppler_hz = 5000\ndelay_s = 1.00001e-3'
 
 
 class Served(NamedTuple):
@@ -123,8 +125,15 @@ class Rig(contextlib.ExitStack):
         return psutil.Process(child.pid)
 
 
-def _race(rig: Rig, servers: Mapping[str, Served]) -> dict[str, float]:
-    """Each one's Msps and its CPU seconds for a second of air: medians of interleaved spells."""
+def _quartiles(values: ArrayLike) -> list[float]:
+    return np.percentile(values, [25, 50, 75]).tolist()
+
+
+def _race(rig: Rig, servers: Mapping[str, Served]) -> dict[str, Any]:
+    """Each one's Msps and its CPU seconds for a second of air: medians of interleaved spells.
+
+    `share` has the quartiles of the second one's rate over the first one's, spell by spell.
+    """
     runs = {name: rig.radios(each) for name, each in servers.items()}
     spells: dict[str, list[float]] = {key: [] for name in runs for key in (name, f"{name}_cpu")}
     for _ in range(ROUNDS):
@@ -133,10 +142,12 @@ def _race(rig: Rig, servers: Mapping[str, Served]) -> dict[str, float]:
             count = run(SPELL_S)
             spells[name].append(count / (time.perf_counter() - start) / 1e6)
             spells[f"{name}_cpu"].append((servers[name].cpu_s() - cpu_s) * RATE / count)
-    return {key: float(np.median(each)) for key, each in spells.items()}
+    first, second = (np.array(spells[name]) for name in runs)
+    medians = {key: float(np.median(each)) for key, each in spells.items()}
+    return {**medians, "share": _quartiles(second / first)}
 
 
-def cell() -> list[dict[str, float]]:
+def cell() -> list[dict[str, Any]]:
     """A base station and handsets in lock step."""
     rows = []
     for handsets in HANDSETS:
@@ -146,20 +157,26 @@ def cell() -> list[dict[str, float]]:
     return rows
 
 
-def heavy() -> dict[str, float]:
+def heavy() -> dict[str, Any]:
     """One handset behind long channels and fractional delays, on one thread and on the default."""
     with Rig() as rig:
         one, default = rig.bridge(1, top="threads = 1", link=HEAVY), rig.bridge(1, link=HEAVY)
         return _race(rig, {"one": one, "default": default})
 
 
-def paced() -> dict[str, float]:
-    """One handset, held to the sample rate."""
+def paced() -> dict[str, list[float]]:
+    """One handset against real time: quartiles, held to the sample rate and in the free loop."""
     with Rig() as rig:
-        run = rig.radios(rig.bridge(1, pace=True))
-        run(0.5)
-        start = time.perf_counter()
-        return {"speed": run(5) / (time.perf_counter() - start) / RATE}
+        runs = {
+            "speed": rig.radios(rig.bridge(1, pace=True)),
+            "plain": rig.radios(rig.plain_loop(1)),
+        }
+        speeds: dict[str, list[float]] = {name: [] for name in runs}
+        for name, run in [*runs.items()] * PACED_ROUNDS:
+            run(0.2)  # in which the bridge makes up what it may of the pause
+            start = time.perf_counter()
+            speeds[name].append(run(PACED_S) / (time.perf_counter() - start) / RATE)
+    return {name: _quartiles(each) for name, each in speeds.items()}
 
 
 def delay() -> dict[str, list[float]]:
@@ -240,15 +257,14 @@ def idle() -> dict[str, float]:
 
 
 def memory() -> dict[str, Any]:
-    """Resident MB at each minute of air, unpaced. Gain, delay and model keep changing."""
+    """Resident MB at each minute of air, unpaced. Gain, delay and model change each second."""
     with Rig() as rig:
         served = rig.bridge(2, rate=MEMORY_RATE, link=f"{FADING}\nmax_delay = 4000")
         run, sizes, position = rig.radios(served), [], 0
         for second in range(MEMORY_S + 1):
             while position < second * MEMORY_RATE:
                 position += run(0.005)
-            change = {"gain_db": -(second % 10), "delay_s": second % 7 * 2e-4}
-            change |= {"seed": second} if second % 10 == 0 else {}
+            change = {"gain_db": -(second % 10), "delay_s": second % 7 * 2e-4, "seed": second}
             request(served.control, {"link": ["r0", "r1"], **change, "over_s": 0.1}, timeout_s=600)
             if second % 60 == 0:
                 sizes.append(served.process.memory_info().rss / 1e6)
@@ -257,14 +273,14 @@ def memory() -> dict[str, Any]:
 
 def tables(saved: dict[str, Any]) -> str:
     """The bridge's part of `docs/benchmarks.md`."""
-    header = ["handsets", "loop, Msps", "bridge, Msps", "share", "times real time"]
+    header = ["handsets", "loop, Msps", "bridge, Msps", "share (quartiles)", "times real time"]
     text = report.table(
         [*header, "loop, CPU", "bridge, CPU"],
         (
             [
                 str(row["handsets"]),
                 *(f"{row[key]:.1f}" for key in ("plain", "bridge")),
-                f"{row['bridge'] / row['plain']:.0%}",
+                "{1:.0%} ({0:.0%} to {2:.0%})".format(*row["share"]),
                 *(
                     f"{x:.2f}"
                     for x in (row["bridge"] * 1e6 / RATE, row["plain_cpu"], row["bridge_cpu"])
@@ -274,13 +290,14 @@ def tables(saved: dict[str, Any]) -> str:
         ),
     )
     delays, turns = saved["delay"], saved["replacing"]
+    (low, usual, high), free = saved["paced"]["speed"], saved["paced"]["plain"][1]
     median, tail = (each - delays["direct"][0] for each in delays["bridge"])
     text += (
         f"\n- All processes share {saved['conditions']['cores']} cores. Paced, one handset runs at "
-        f"{saved['paced']['speed']:.3f} of real time.\n"
+        f"{usual:.3f} of real time ({low:.3f} to {high:.3f}), and the free loop at {free:.2f}.\n"
         f"- The bridge adds a median {median:.0f} µs to a block's trip, and {tail:,.0f} µs at the "
         f"99th percentile. The loop adds {delays['plain'][0] - delays['direct'][0]:.0f} µs.\n"
-        f"- With TDL-C at 3 µs and a fractional delay, one handset runs at "
+        f"- With TDL-C at 10 µs and 5 kHz, and a fractional delay, one handset runs at "
         f"{saved['heavy']['default']:.1f} Msps, or {saved['heavy']['one']:.1f} on one thread.\n"
         f"- The longest wait for a block is {turns['cached']['most']:.1f} ms while cached models "
         f"are replaced, {turns['compiled']['most']:.1f} ms while one compiles, and otherwise "

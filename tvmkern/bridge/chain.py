@@ -16,7 +16,7 @@ from tvmkern.bridge.workers import Workers
 # A reply costs more than its samples do, so messages that have already come are joined to this.
 _JOINED_S, _LEAST_JOINED = 1.5e-3, 4096
 _SILENCE_S = 1e-3  # in a reply, to a radio whose own messages do not cut it
-WORTH_A_THREAD_S = 300e-6  # a shorter job would gain less than waking two threads costs
+WORTH_A_THREAD_S = 600e-6  # of CPU; on two cores, a thread slows jobs under 400 µs
 
 
 class Chain:
@@ -45,7 +45,6 @@ class Chain:
         # Many light links keep few cores busy with their messages, and leave none for a thread.
         self._worth_s = WORTH_A_THREAD_S * max(len(senders) / (workers.free or 1), 1)
         self._cost_s = 0.0  # of a sample, lately
-        self._mix = self._timed_mix if workers.free else self._mixer.mix
         self._task = self._receiver.on_request = self.advance
 
     def hold(self, seconds: float) -> None:
@@ -84,7 +83,7 @@ class Chain:
         if end > mixer.changes.due:
             end = int(min(end, mixer.horizon()))
         mixer.position, n = end, end - start
-        if now >= self._speed.due:
+        if is_timed := now >= self._speed.due:
             self._speed.mark(self._count, now)
         self._count += n
         if self._paced:
@@ -93,7 +92,7 @@ class Chain:
             job = functools.partial(self._timed_mix, start, end)
             self._job, self._held = self._workers.start(job, self._collect), True
         else:
-            self._mix(start, end)
+            (self._timed_mix if is_timed else mixer.mix)(start, end)
             self._deliver(n, now)
 
     def settle(self) -> None:
@@ -125,11 +124,9 @@ class Chain:
                 self._agenda.soon(sender.ask)
 
     def _timed_mix(self, start: int, end: int) -> int:
-        began = time.perf_counter()
+        began = time.thread_time()  # the wall's clock would count waiting for a core
         self._mixer.mix(start, end)
-        # Waiting for a core or the interpreter lengthens a job, so a slow one counts for little.
-        cost_s = (time.perf_counter() - began) / (end - start)
-        self._cost_s = cost_s if cost_s < self._cost_s else 1.05 * self._cost_s + 1e-10
+        self._cost_s = (time.thread_time() - began) / (end - start)
         return end - start
 
     def _end_of_silence(self, start: int) -> int:

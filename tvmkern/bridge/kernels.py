@@ -1,5 +1,7 @@
 """The emitted code that joins links and moves their delays, and the memory that it works in."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -28,7 +30,8 @@ class Slots:
 
     def __init__(self, count: int, dtype: DTypeLike) -> None:
         array = np.zeros(count or 1, dtype)
-        self.values, self.address = array.data, samples.address(array)
+        self.values: Any = array.data
+        self.address = samples.address(array)
 
 
 class Kernels:

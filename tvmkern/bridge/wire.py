@@ -18,6 +18,7 @@ MAX_BYTES = 2**28
 _FEW = 1024  # samples in ZeroMQ's receive buffer, all of which a shorter message would keep alive
 # GNU Radio's header of tags: this magic and version, then an offset and a count in 64 bits each.
 _TAGGED, _TAG_COUNT = b"\xf0\x5f\x01", slice(11, 19)
+_TAGGED_FIRST = _TAGGED[:1]
 _first_byte, _address = ctypes.c_char.from_buffer, ctypes.addressof
 
 
@@ -42,10 +43,12 @@ class Decoder:
         """Writable bytes as `Tape.append` takes them, or None if they hold no samples."""
         n = (size := len(message)) // self._size
         if size != n * self._size or not 0 < n <= MAX_SAMPLES:
-            return self._refuse(memoryview(message), address)
+            self._refuse(memoryview(message), address)
+            return None
         owner: Any = _first_byte(bytearray(message) if n < _FEW else message)
-        if owner.value == b"\xf0" and _has_tags(memoryview(message)):
-            return self._refuse(memoryview(message), address)
+        if owner.value == _TAGGED_FIRST and _has_tags(memoryview(message)):
+            self._refuse(memoryview(message), address)
+            return None
         if self._size == 8:
             self._take(n, x := _address(owner))
         else:
