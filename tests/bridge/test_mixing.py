@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.bridge.radios import RATE, assert_same, signal
+from tests.bridge.radios import RATE, assert_same, convolved, signal
 from tests.bridge.simulation import Simulation, through
 from tvmkern import Channel, radio
 from tvmkern.bridge import chain
@@ -39,6 +39,27 @@ def test_any_cut_and_any_number_of_threads_give_the_offline_result(workers, cuts
     assert_same(y["a"], offline(x["b"], 2) + offline(x["c"], 3) + noise)
     assert_same(y["b"], offline(x["a"], 0, noise_rms=0.2))
     assert_same(y["c"], offline(x["a"], 1))
+
+
+@pytest.mark.parametrize("antennas", [1, 2])
+def test_only_zeros_count_as_silence_and_echoes_run_into_it(antennas, saved):
+    taps, x = (
+        signal(antennas**2, 3, seed=9).reshape(antennas, -1, 3),
+        np.zeros((antennas, 900), "F"),
+    )
+    x[-1, 99], x[0, 401], x[-1, 799] = 1e-30, -1e-30j, 1e-30  # whose squares are 0 in float32
+    y = through(x, {"model": None, "taps": saved(taps)}, cuts=(100,))
+    assert_same(y, convolved(x, taps))
+
+
+def test_levels_are_those_of_the_last_half_second_to_a_second():
+    radios, half = {"tx": {"from": 1}, "rx": {"to": 1}}, round(RATE / 2)
+    cell = Simulation(radios, [{"from": "tx", "to": "rx", "model": "none", "gain_db": 20}])
+    x = np.repeat(np.array([[5, 2, 0]], np.complex64), [half, half, half // 2], axis=1)
+    cell.stream({"tx": x}, (half // 20,))
+    (link,) = cell.status()["links"]
+    assert link["input_power"] == pytest.approx(4 / 1.5, rel=1e-4)
+    assert link["output_power"] == pytest.approx(400 / 1.5, rel=2e-3)  # spans end with a chunk
 
 
 def test_the_snr_of_bursts_is_one_level_whatever_the_cut():

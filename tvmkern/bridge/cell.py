@@ -66,6 +66,8 @@ class Cell:
         return at
 
     def _before_move(self, name: str) -> None:
+        for each in self.chains.values():  # which may be reading the radio's tape
+            each.settle()
         if chain := self.chains.get(name):
             chain.finish()
 

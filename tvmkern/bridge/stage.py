@@ -82,6 +82,7 @@ class Stage:
         before, self._gain = self._gain, quantities.amplitude(gain_db)
         if self.taps is None:
             self._channel.set_gain_db(gain_db)
+            self._process = self._channel.row_processor()
             return
         if left := max(self._move_end - position, 0):
             ratio = np.float64(self._gain / before)
@@ -96,8 +97,9 @@ class Stage:
         self._process = self._channel.row_processor()
 
     def _catch_up(self, position: int) -> None:
-        self._channel.skip(position - self._position)
-        self._position = position
+        if position != self._position:
+            self._channel.skip(position - self._position)
+            self._position = position
 
     def _run_on_rows(self, start: int, end: int, out: Rows) -> int:
         """For several antennas, a delay that needs its filter, int16, or a history to make up."""
@@ -109,8 +111,7 @@ class Stage:
         if not (excerpt := self._tape.read(first - behind, end - ahead, self.reach - primed)):
             return 0
         x, pitch, _ = excerpt
-        if self._position != start:
-            self._catch_up(start)
+        self._catch_up(start)
         if filtered:
             rows = self._delay(x + 8 * behind, pitch, first, primed + n)
             x, pitch = rows.address, rows.pitch

@@ -117,7 +117,8 @@ def taker(isa: Isa) -> tirx.PrimFunc:
         for at, lanes in f.spans(integer(0), n, isa.lanes):
             bits[lanes].value = bits[lanes].value | words.load(at, lanes)
         every = _across(f, bits[isa.lanes].value, isa.lanes, operator.or_) | bits[1].value
-        found[0] = select(every & 0x7FFFFFFF_7FFFFFFF == 0, -1, 0)
+        unsigned = integer(0x7FFFFFFF_7FFFFFFF)  # TVM 0.27's `&` cuts a bare number to 32 bits
+        found[0] = select(every & unsigned == 0, -1, 0)
     f.call(_meter(isa), level, energy.value, n)
     return f.finish(isa)
 
