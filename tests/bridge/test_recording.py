@@ -1,8 +1,10 @@
 """Recordings survive a full disk, a slow one, a kill and the next run."""
 
+import errno
 import resource
 import signal as signals
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -41,6 +43,24 @@ def test_a_recording_is_readable_under_its_name_while_it_grows(link, tmp_path, n
         run.tx.send(x[:, end - 1001 : end]), run.rx.receive(1001)
         until(lambda end=end: state(run.bridge)["samples"] == end)
         assert np.array_equal(read(tmp_path / name), x[:, :end])
+
+
+@pytest.mark.parametrize("name", ["rx.sigmf-meta", "rx.sigmf", "rx.sigmf.gz"])
+@pytest.mark.parametrize("earlier", [False, True])
+def test_a_disk_too_full_to_start_is_left_as_it_was(link, tmp_path, monkeypatch, name, earlier):
+    def fill(file, *_):
+        if isinstance(file, Path):
+            file.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = {name: b"earlier"} if earlier else {}
+    for each, content in before.items():
+        (tmp_path / each).write_bytes(content)
+    monkeypatch.setattr(Path, "write_bytes", fill)
+    monkeypatch.setattr(RecordingFile, "_write", fill)
+    with pytest.raises(ValueError, match="rx.record: .*No space left"):
+        link(record=tmp_path / name)
+    assert {each.name: each.read_bytes() for each in tmp_path.iterdir()} == before
 
 
 def test_int16_is_recorded_in_the_type_that_the_name_gives(link, tmp_path):

@@ -1,5 +1,6 @@
 """Keeps what a receiver is sent, on a thread of its own, so that no disk holds the cell up."""
 
+import contextlib
 import queue
 import threading
 from typing import Any
@@ -50,11 +51,13 @@ class Recorder:
         target = formats.destination(self._path, self._sent, None)
         kind, antennas = target.sample_type, len(radio.receives_on)
         self._header = Header(kind, antennas, None, scenario.sample_rate_hz, facts=facts)
-        with naming_errors(self._path):
-            for files in filter(all, ([self._compressed], target.files)):
-                if earlier := set_aside(list(files)):  # type: ignore[arg-type]
-                    log.info("kept the earlier recording of %s as %s", radio.name, earlier)
-            self._file = RecordingFile(target.files, self._header)
+        with naming_errors(self._path), contextlib.ExitStack() as undo:
+            groups = [(self._compressed,)] if self._compressed else []
+            kept = [set_aside(files, undo) for files in (*groups, target.files)]
+            self._file = RecordingFile(target.files, self._header, undo)
+            undo.pop_all()
+        for earlier in filter(None, kept):
+            log.info("kept the earlier recording of %s as %s", radio.name, earlier)
         self._error: str | None = None
         self._blocks = queue.SimpleQueue[NDArray | None]()
         self._queued = self._written = 0  # bytes; each thread counts one of them

@@ -6,6 +6,7 @@ import os
 import stat
 import tarfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from numpy.typing import NDArray
@@ -24,14 +25,22 @@ def split_name(path: Path) -> tuple[str, str]:
     return path.name[:at], path.name[at:]
 
 
-def set_aside(files: list[Path]) -> Path | None:
-    """Rename an earlier recording's files, with the first free number. Returns the first."""
-    files = [Path(os.path.realpath(each)) for each in files]
+def set_aside(files: Sequence[Path], undo: contextlib.ExitStack) -> Path | None:
+    """Rename an earlier recording's files, with the first free number. Returns the first.
+
+    `undo` gives them their names back, and removes the files that are new.
+    """
+    files, moved = [Path(os.path.realpath(each)) for each in files], []
     for number in itertools.count(1):
         names = [each.with_name(f".{number}".join(split_name(each))) for each in files]
         if not any(map(os.path.lexists, names)):
             break
-    moved = [old.rename(new) for old, new in zip(files, names, strict=True) if old.is_file()]
+    for old, new in zip(files, names, strict=True):
+        if old.is_file():
+            moved.append(old.rename(new))
+            undo.callback(new.replace, old)
+        elif not old.exists():
+            undo.callback(old.unlink, missing_ok=True)
     return moved[0] if moved else None
 
 
@@ -47,13 +56,13 @@ class RecordingFile:
     `files` are a pair's metadata and dataset, or the one file. `size` counts the samples' bytes.
     """
 
-    def __init__(self, files: tuple[Path, ...], header: Header) -> None:
+    def __init__(self, files: tuple[Path, ...], header: Header, undo: contextlib.ExitStack) -> None:
         self.frame = 2 * header.antennas * header.sample_type.component.itemsize
         self.size, self._start, self._name = 0, 0, None
         kind = formats.container(files[0])
         if kind == "sigmf":
             files[0].write_bytes(sigmf_metadata.dump(header, None))
-        self._file = files[-1].open("wb", buffering=0)
+        self._file = undo.enter_context(files[-1].open("wb", buffering=0))
         self._is_plain = stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
         if kind == "archive":
             stem, meta = split_name(files[0])[0] or "recording", sigmf_metadata.dump(header, None)
