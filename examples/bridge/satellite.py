@@ -5,6 +5,7 @@ python examples/bridge/satellite.py
 The radios' addresses are those of srsran-two-handsets.toml's base station and first handset.
 """
 
+import contextlib
 import math
 
 from tvmkern.bridge import Bridge
@@ -49,6 +50,6 @@ for link in SCENARIO["links"]:
     link["max_delay"] = math.ceil(link["delay_s"] * RATE) + 1
 
 if __name__ == "__main__":
-    with Bridge(SCENARIO) as bridge:
+    with contextlib.suppress(KeyboardInterrupt), Bridge(SCENARIO) as bridge:
         print("ready; `tvmkern control tcp://127.0.0.1:5555` shows the pass", flush=True)
         bridge.wait()

@@ -124,3 +124,16 @@ def test_the_satellites_shift_is_the_carrier_times_the_rate_of_its_delay():
     expected = -example["CARRIER_HZ"] * np.diff(delays_s)
     assert abs((shifts[1:] + shifts[:-1]) / 2 - expected).max() < 1 < 30_000 < shifts[0]
     assert delays_s.min() == pytest.approx(600e3 / 299_792_458)
+
+    given, rate, n = example["SCENARIO"], scenario.sample_rate_hz, np.arange(2**17)
+    radios = {name: {"from": 1, "to": 1} for name in given["radios"]}
+    cell = Simulation(radios, given["links"], sample_rate_hz=rate, changes=given["changes"][:1])
+    x = np.exp(2j * np.pi * n / 4).astype(np.complex64)[None]
+    y = cell.stream({"gnb": x, "ue": x.conj()}, (7680,))
+    # A delay that moves shifts tones above and below the carrier by opposite amounts.
+    slopes = (
+        np.polyfit(n, np.unwrap(np.angle(each[0].astype(complex))), 1, w=n > 40_000)[0] for each in y.values()
+    )
+    below, above = np.array([*slopes]) / (2 * np.pi)
+    squeeze = (above - below) / 0.5 - 1
+    assert (above + below) / 2 * rate == pytest.approx(example["CARRIER_HZ"] * squeeze, rel=5e-3)
