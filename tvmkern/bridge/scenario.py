@@ -269,7 +269,9 @@ def _link(
     if most is None:
         most = max(own, _USUAL_MAX_DELAY * changing)
     else:
-        whole_number(most, "max_delay", max(own, math.ceil(delay)), MAX_DELAY)
+        whole_number(most, "max_delay", own, MAX_DELAY)
+        if delay > most:
+            raise ValueError(f"delay_s is {delay:,.1f} samples, past max_delay; raise that")
     longest = max(most, math.ceil(delay), _USUAL_MAX_DELAY * (given.max_delay is None))
     return Link(sender.name, receiver.name, design, place, rate, most, delay, longest)
 

@@ -56,7 +56,8 @@ def parse(given: object, schema: type[Schema], others: Collection[str] = ()) -> 
     known, values = [*fields, *others], {}
     for key in given:
         if key not in known:
-            close = difflib.get_close_matches(str(key).lower(), known, 1)
+            with_unit = [each for each in known if each.rpartition("_")[0] == key]
+            close = with_unit or difflib.get_close_matches(str(key).lower(), known, 1)
             advice = f"was {close[0]} meant?" if close else f"the keys are {', '.join(known)}"
             raise ValueError(f"the key {key!r:.40} is unknown; {advice}")
     for key, field in fields.items():
