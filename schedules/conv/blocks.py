@@ -8,7 +8,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from tvmkern.compiler.tir.build import rewrite
-from tvmkern.compiler.tir.emit import Expr
+from tvmkern.compiler.tir.emit import Expr, lanes_of
 
 
 def _changed(block: Any, **changes: Any) -> s_tir.SBlock:
@@ -16,24 +16,33 @@ def _changed(block: Any, **changes: Any) -> s_tir.SBlock:
     return s_tir.SBlock(**{name: getattr(block, name) for name in names.split()} | changes)
 
 
-def seeded(
-    func: tirx.PrimFunc, name: str, source: str, index: Callable[..., Sequence[Expr]]
-) -> tirx.PrimFunc:
-    """Start each sum of the tensor `name` from `source[index(*its own index)]`.
+def started(func: tirx.PrimFunc, name: str, start: Callable[..., Expr]) -> tirx.PrimFunc:
+    """Start each sum of the tensor `name` from `start(*its own index)`.
 
     TVM 0.27 keeps the tensor that a reduction's `init` names, but drops its value.
     """
-    (buffer,) = (b for b in (*func.params, *func.body.block.alloc_buffers) if b.name == source)
 
-    def seed(block: Any) -> Any:
+    def change(block: Any) -> Any:
         if block.name_hint != name:
             return block
-        at = [tirx.convert(each) for each in index(*block.init.indices)]
-        region = tirx.BufferRegion(buffer, [tvm.ir.Range.from_min_extent(each, 1) for each in at])
-        init = tirx.BufferStore(block.init.buffer, tirx.BufferLoad(buffer, at), block.init.indices)
-        return _changed(block, init=init, reads=[*block.reads, region])
+        value, reads = start(*block.init.indices), list(block.reads)
+        if isinstance(value, tvm.ir.TensorLoad):
+            axes = [tvm.ir.Range.from_min_extent(each, 1) for each in value.indices]
+            reads.append(tirx.BufferRegion(value.source, axes))
+        init = tirx.BufferStore(block.init.buffer, value, block.init.indices)
+        return _changed(block, init=init, reads=reads)
 
-    return func.with_body(rewrite(func.body, s_tir.SBlock, seed))
+    return func.with_body(rewrite(func.body, s_tir.SBlock, change))
+
+
+def seeded(
+    func: tirx.PrimFunc, name: str, source: str, index: Callable[..., Sequence[Expr]]
+) -> tirx.PrimFunc:
+    """Start each sum of the tensor `name` from `source[index(*its own index)]`."""
+    (buffer,) = (b for b in (*func.params, *func.body.block.alloc_buffers) if b.name == source)
+    return started(
+        func, name, lambda *own: tirx.BufferLoad(buffer, [*map(tirx.convert, index(*own))])
+    )
 
 
 def as_vector_code(sch: s_tir.Schedule, loops: Sequence[Any], lanes: int) -> None:
@@ -90,8 +99,9 @@ class Part:
         return tirx.BufferLoad(self._buffer, self._index([*index[:-1], ramp]))
 
     def store(self, value: Expr, *index: int) -> tirx.Stmt:
-        """The statement that sets `vector(*index)`."""
-        return tirx.BufferStore(self._buffer, value, self.vector(*index).indices)
+        """The statement that sets a vector as long as `value`, which the last index counts."""
+        ramp = tirx.Ramp(index[-1] * lanes_of(value), 1, lanes_of(value))
+        return tirx.BufferStore(self._buffer, value, self._index([*index[:-1], ramp]))
 
 
 def _half(block: Any, body: Callable[[dict[str, Any]], tirx.Stmt]) -> tirx.PrimFunc:

@@ -15,8 +15,10 @@ A batch can share them, as they move under one sample in a million by over 1e-4 
 Words, logarithms and samples have a loop each, as one loop's constants would not fit in registers.
 """
 
+import contextlib
 import functools
 import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from tvm import tirx
@@ -24,7 +26,7 @@ from tvm import tirx
 from tvmkern.compiler.tir.emit import Array, Expr, Function, f32, select, splat
 from tvmkern.schedules.conv import philox
 from tvmkern.schedules.conv.blocks import fenced
-from tvmkern.schedules.conv.intrinsics import words_of
+from tvmkern.schedules.conv.intrinsics import interleave, words_of
 from tvmkern.schedules.conv.philox import u64
 from tvmkern.schedules.conv.polynomials import fitted, horner, through_ends
 from tvmkern.spec.isa import Isa
@@ -36,6 +38,9 @@ MEMORY_BYTES = 256
 _FINE, _KEPT_GROUP, _KEPT_SEED = 24, 25, 26
 _GROUPS, _GROUP_BITS = BATCH // GROUP, GROUP.bit_length() - 1
 _CHUNK = 512  # samples, whose 5 KB of intermediate values wait in L1
+_STREAM = "n position antenna seed memory rms:float32"
+
+Vector = tuple[Expr, Expr, Expr]  # its first sample's index, I and Q
 
 
 def _emit_step(f: Function, state: list[Array], count: Expr) -> Expr:
@@ -120,6 +125,33 @@ def _unit(f: Function, b: Expr) -> tuple[Expr, Expr]:
     return cosine, b * sinc
 
 
+@contextlib.contextmanager
+def _chunks(f: Function, isa: Isa) -> Iterator[Callable[[], Iterator[Vector]]]:
+    """Loop over the chunks of `f`'s noise; gives a function that loops over one chunk's vectors."""
+    n, position, antenna, seed, memory, rms = f.params[:6]
+    lanes, room = isa.lanes, _CHUNK + GROUP
+    scratch = f.let((f.local(room * 10 + 64, "int8").address + 63) & -64)
+    places = scratch, scratch + room * 8, scratch + room * 4
+    skipped = f.let(position & (GROUP - 1))  # groups are aligned to the stream, not to the call
+    a, b, powers = (
+        f.array(place, dtype) + skipped
+        for place, dtype in zip(places, ("int32", "int16", "float32"), strict=True)
+    )
+
+    def vectors() -> Iterator[Vector]:
+        with f.loop((count + lanes - 1) >> lanes.bit_length() - 1) as vector:
+            i = f.let(vector * lanes)
+            signed = tirx.Select(a.load(i, lanes) < 0, splat(-rms, lanes), splat(rms, lanes))
+            radius = f.let(tirx.sqrt(powers.load(i, lanes)) * signed)
+            unit = _unit(f, f.let(b.load(i, lanes).astype(f"float32x{lanes}")))
+            yield done + i, radius * unit[0], radius * unit[1]
+
+    with f.range(0, n, _CHUNK) as done:
+        count = f.let(tirx.min(n - done, _CHUNK))
+        f.call(generator(isa), count, position + done, antenna, seed, memory, *places)
+        yield vectors
+
+
 @functools.cache
 def joiner(sample: Sample, isa: Isa) -> tirx.PrimFunc:
     """`(n, position, antenna, seed, memory, rms, gain, small, re, im, y)`: finish `n` samples.
@@ -130,35 +162,32 @@ def joiner(sample: Sample, isa: Isa) -> tirx.PrimFunc:
     results under 2**31. The rows need no alignment, and are read and written in whole vectors.
     `memory` is as for `generator`. Every `isa` gives the same values but for rounding.
     """
-    params = "n position antenna seed memory rms:float32 gain:float32 small re im y"
+    params = f"{_STREAM} gain:float32 small re im y"
     f = Function(f"join_with_noise_{sample.name}_{isa.name}", *params.split())
-    n, position, antenna, seed, memory, rms, gain, small = f.params[:8]
+    gain, small = f.params[6:8]
     *rows, y = map(f.array, f.params[8:], ("float32", "float32", sample.word))
-    lanes, room = isa.lanes, _CHUNK + GROUP
-    scratch = f.let((f.local(room * 10 + 64, "int8").address + 63) & -64)
-    places = scratch, scratch + room * 8, scratch + room * 4
-    skipped = f.let(position & (GROUP - 1))  # groups are aligned to the stream, not to the call
-    a, b, powers = (
-        f.array(place, dtype) + skipped
-        for place, dtype in zip(places, ("int32", "int16", "float32"), strict=True)
-    )
+    with _chunks(f, isa) as vectors:
+        for any_size in (False, True):
+            with f.otherwise() if any_size else f.when(small != 0):
+                for i, *parts in vectors():
+                    z = [p + row.load(i, isa.lanes) for p, row in zip(parts, rows, strict=True)]
+                    if any_size:
+                        z = [v * gain for v in z]
+                        z = [tirx.min(v, f32(65536)) for v in z] if sample is CI16 else z
+                    y[i] = words_of(f.let(z[0]), f.let(z[1]), sample, isa)
+    return f.finish(isa)
 
-    def emit_samples(done: Expr, count: Expr, any_size: bool) -> None:
-        with f.loop((count + lanes - 1) >> lanes.bit_length() - 1) as vector:
-            i = f.let(vector * lanes)
-            signed = tirx.Select(a.load(i, lanes) < 0, splat(-rms, lanes), splat(rms, lanes))
-            radius = f.let(tirx.sqrt(powers.load(i, lanes)) * signed)
-            unit = _unit(f, f.let(b.load(i, lanes).astype(f"float32x{lanes}")))
-            z = [radius * p + row.load(done + i, lanes) for p, row in zip(unit, rows, strict=True)]
-            if any_size:
-                z = [tirx.min(v * gain, f32(65536)) if sample is CI16 else v * gain for v in z]
-            y[done + i] = words_of(f.let(z[0]), f.let(z[1]), sample, isa)
 
-    with f.range(0, n, _CHUNK) as done:
-        count = f.let(tirx.min(n - done, _CHUNK))
-        f.call(generator(isa), count, position + done, antenna, seed, memory, *places)
-        with f.when(small != 0):
-            emit_samples(done, count, False)
-        with f.otherwise():
-            emit_samples(done, count, True)
+@functools.cache
+def adder(isa: Isa) -> tirx.PrimFunc:
+    """`(n, position, antenna, seed, memory, rms, y)`: add `joiner`'s noise to complex64 samples.
+
+    They too are read and written in whole vectors, of `isa.lanes` samples.
+    """
+    f = Function(f"add_noise_{isa.name}", *_STREAM.split(), "y")
+    y, floats = f.array(f.params[6], "float32"), 2 * isa.lanes
+    with _chunks(f, isa) as vectors:
+        for i, re, im in vectors():
+            both = tirx.reinterpret(f"float32x{floats}", interleave(re, im, isa.lanes))
+            y[2 * i] = y.load(2 * i, floats) + fenced(both)
     return f.finish(isa)

@@ -86,6 +86,7 @@ FIELDS = (
     *("phase", "offset"),
     # The stream. `position` counts all samples, and `sample` is their size, or 0 after a reset.
     *("position", "sample", "seed", "ring_head", "ring_used", "tile_start", "adding"),
+    *("inbox_end", "inbox_held"),  # the inbox has the last `inbox_held` samples, up to `inbox_end`
     # The kernel for blocks of `chosen_for` samples, and what `Kernel` says of it.
     *("chosen_for", "kernel", "cost", "halo", "granule", "piece", "lag"),
     *("planar", "reads_ring", "in_place", "blockwise", "stepped"),

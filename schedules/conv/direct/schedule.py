@@ -16,7 +16,7 @@ from tvm import s_tir, tirx
 
 from tvmkern.schedules.conv import rows
 from tvmkern.schedules.conv.blocks import as_vector_code, hold_taps
-from tvmkern.schedules.conv.direct import compute, phased
+from tvmkern.schedules.conv.direct import compute, interleaved, phased
 from tvmkern.schedules.conv.direct.spec import Spec, Tiling
 from tvmkern.schedules.conv.elementwise import load_once
 from tvmkern.schedules.conv.intrinsics import pack
@@ -34,19 +34,23 @@ def halo(spec: Spec, tiling: Tiling, isa: Isa) -> int:
     return -(-reach // unit) * unit if tiling.staged else reach
 
 
+def _step_samples(tiling: Tiling, isa: Isa) -> int:
+    return tiling.vectors * isa.lanes * max(tiling.phases, 1) >> tiling.interleaved
+
+
 def granule(spec: Spec, tiling: Tiling, isa: Isa) -> int:
     """Samples in one pass of the outer loop. A sparse kernel's tiles are the driver's."""
-    return (tiling.steps if spec.dense else 1) * tiling.vectors * isa.lanes * max(tiling.phases, 1)
+    return (tiling.steps if spec.dense else 1) * _step_samples(tiling, isa)
 
 
 def _steps(spec: Spec, tiling: Tiling) -> int:
     """Steps in the schedule's own tile. The register forms' steps are unrolled after lowering."""
-    return tiling.steps if spec.dense and tiling.staged else 1
+    return tiling.steps if spec.dense and (tiling.staged or tiling.interleaved) else 1
 
 
 def loop_samples(spec: Spec, tiling: Tiling, isa: Isa) -> int:
     """What the kernel's first argument counts, in samples."""
-    return _steps(spec, tiling) * tiling.vectors * isa.lanes * max(tiling.phases, 1)
+    return _steps(spec, tiling) * _step_samples(tiling, isa)
 
 
 def _tile_floats(spec: Spec, tiling: Tiling, isa: Isa) -> int:
@@ -61,13 +65,15 @@ def scratch_floats(spec: Spec, tiling: Tiling, isa: Isa) -> int:
 
 def copies(spec: Spec, tiling: Tiling, isa: Isa) -> int:
     """How many times over each packed tap is stored: a vector's worth if it serves one FMA."""
-    return isa.lanes if spec.gathered and tiling.vectors == 1 else 1
+    return isa.lanes if spec.gathered and tiling.vectors == 1 and not tiling.interleaved else 1
 
 
 def workload(spec: Spec, tiling: Tiling, isa: Isa) -> tirx.PrimFunc:
     """The tensor expression that `tiling` schedules."""
     tile = loop_samples(spec, tiling, isa)
-    if tiling.phases:
+    if tiling.interleaved:
+        func = interleaved.convolution(spec, tile)
+    elif tiling.phases:
         func = phased.convolution(spec, tiling.phases, tile, halo(spec, tiling, isa))
     elif spec.dense:
         # From -0.0, LLVM turns the first FMA of an unrolled sum into a plain product. Float output
@@ -129,6 +135,8 @@ def taps_resident(spec: Spec, tiling: Tiling, isa: Isa) -> bool:
 
 def apply(sch: s_tir.Schedule, spec: Spec, tiling: Tiling, isa: Isa) -> None:
     """Schedule `workload(spec, tiling, isa)`."""
+    if tiling.interleaved:
+        return interleaved.apply(sch, spec, tiling, isa)
     if tiling.phases:
         return phased.apply(sch, spec, tiling, isa, _tile_floats(spec, tiling, isa))
     lanes, three = isa.lanes, tiling.products == 3

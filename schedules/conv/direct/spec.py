@@ -56,10 +56,13 @@ class Tiling:
     pipelined: int = 0  # convert a later tile before (1) or among (2) this tile's products
     skew: int = 0  # in registers: how far apart a result and its use are put; see skew.py
     phases: int = 0  # three products are chained, on samples dealt into this many; see phased.py
+    interleaved: int = 0  # 1: complex64 is multiplied as it lies, so a vector has half the samples
 
     @property
     def form(self) -> str:
         """The form's name, as tables and plans show it."""
+        if self.interleaved:
+            return "interleaved"
         if self.phases:
             return f"{self.phases} phases" if self.phases > 1 else "chained"
         if self.products == 3:

@@ -6,7 +6,7 @@ from tvmkern.schedules.conv.direct import schedule
 from tvmkern.schedules.conv.direct.spec import Spec, Tiling
 from tvmkern.schedules.conv.rewrites.staging import WOVEN
 from tvmkern.spec.isa import Isa
-from tvmkern.spec.limits import CI16
+from tvmkern.spec.limits import CF32, CI16
 
 _SCRATCH_BYTES = 48 * 1024  # the largest L1
 _OPERANDS = 4  # registers that the sums leave for samples, taps and a constant
@@ -43,6 +43,13 @@ def is_valid(spec: Spec, tiling: Tiling, isa: Isa) -> bool:
     ):
         return False
     plain = tiling.pipelined == tiling.skew == 0
+    if tiling.interleaved:
+        return (
+            (tiling.interleaved, tiling.staged, spec.sample) == (1, 0, CF32)
+            and plain
+            and (spec.dense or (spec.gathered and (tiling.steps, tiling.prefetch) == (1, 0)))
+            and not spec.planar
+        )
     if spec.gathered:
         return plain and (tiling.staged, tiling.steps, tiling.prefetch) == (0, 1, 0)
     if not spec.dense:
@@ -59,8 +66,8 @@ def is_valid(spec: Spec, tiling: Tiling, isa: Isa) -> bool:
 
 
 def round_alike(one: Tiling, other: Tiling) -> bool:
-    """Whether two tilings give the same bits: only the products and their chaining order a sum."""
-    return (one.products, one.phases > 0) == (other.products, other.phases > 0)
+    """Whether two tilings give the same bits: only these decisions order a sum."""
+    return len({(each.products, each.phases > 0, each.interleaved) for each in (one, other)}) == 1
 
 
 def _in_registers(spec: Spec, isa: Isa, products: int) -> Tiling:
@@ -71,7 +78,7 @@ def _in_registers(spec: Spec, isa: Isa, products: int) -> Tiling:
         return Tiling(0, products, block, vectors * (2 if spec.rx == 1 else 1))
     # A pipeline holds results of two steps, so it needs half of the registers free.
     roomy = block <= 2 and (isa.registers > 16 or spec.length == 1)
-    skew = (6 if spec.rx == 1 else 8) if roomy and isa.fma and spec.sample is CI16 else 0
+    skew = (6 if spec.rx == 1 else 8) if roomy and isa.fma else 0
     return Tiling(0, products, block, vectors, 2 if skew else 1, _pairs(spec), skew=skew)
 
 
@@ -92,17 +99,31 @@ def _phased(spec: Spec, isa: Isa) -> Tiling | None:
     return Tiling(1, 3, block, vectors, steps, max(length, 8), 256, pipelined, phases=phases)
 
 
+def _interleaved(spec: Spec, isa: Isa) -> Tiling:
+    """Straight code schedules best with half of the registers as sums, and a loop with more."""
+    pairs, wide = _pairs(spec), isa.registers > 16
+    straight = spec.dense and spec.rx * pairs <= 16
+    sums = isa.registers * (2 if straight or not isa.fma else 3) // 4
+    block = 2 if spec.rx % 2 == 0 and not (wide or straight) else min(spec.rx, 4)
+    vectors = min(sums // (2 * block), 8)
+    if spec.gathered:
+        return Tiling(0, 4, block, vectors, interleaved=1)
+    unroll = pairs if straight else min(spec.length or 1, 4)
+    return Tiling(0, 4, block, vectors, 1 if block == spec.rx else 4, unroll, interleaved=1)
+
+
 def default(spec: Spec, isa: Isa, products: int | None = None) -> Tiling:
     """A tiling from the register count."""
-    if spec.dense and spec.sample is CI16 and not products and (phased := _phased(spec, isa)):
+    if spec.sample is CF32 and (spec.dense or spec.gathered):
+        return _interleaved(spec, isa)
+    if spec.dense and not products and (phased := _phased(spec, isa)):
         return phased
     # With one antenna each product has its own load, and the third plane costs more than it saves.
     products = products or (3 if spec.sample is CI16 and spec.rx > 1 else 4)
     pairs = _pairs(spec)
     # Converting at each tap costs five instructions, and saves six stores for each antenna.
-    # Splitting complex64 takes shuffles, which only the shortest sums can afford.
     short = pairs <= (2 if spec.rx == 1 else 4 * min(spec.rx, 4))
-    if spec.gathered or (spec.dense and short and (spec.sample is CI16 or pairs == spec.rx <= 2)):
+    if spec.gathered or (spec.dense and short):
         return _in_registers(spec, isa, products)
 
     # Two FMA units with a latency of four need 8 sums. Unrolled code schedules best with half of
@@ -126,7 +147,7 @@ def default(spec: Spec, isa: Isa, products: int | None = None) -> Tiling:
     # With 16 taps the hardware's prefetching keeps up, and the registers have none to spare.
     ahead = 256 if pairs < 16 else 0
     woven = Tiling(1, products, block, vectors, unroll=pairs, prefetch=ahead, pipelined=WOVEN)
-    if spec.rx == 1 and spec.sample is CI16 and is_valid(spec, woven, isa):
+    if spec.rx == 1 and is_valid(spec, woven, isa):
         return woven
     return Tiling(1, products, block, vectors, max(1, 128 // step), min(pairs, 4), prefetch=256)
 
@@ -134,6 +155,10 @@ def default(spec: Spec, isa: Isa, products: int | None = None) -> Tiling:
 def candidates(spec: Spec, isa: Isa) -> list[Tiling]:
     """The search space."""
     pairs = _pairs(spec)
+    if spec.sample is CF32 and (spec.dense or spec.gathered):
+        choices = (1, 2, 3, 4), (1, 2, 3, 4, 5, 6, 8, 12), (1, 4), (1, 2, 4, 8, 16), (0, 128)
+        every = (Tiling(0, 4, *each, interleaved=1) for each in itertools.product(*choices))
+        return [each for each in every if is_valid(spec, each, isa) and _promising(spec, each, isa)]
     staged = itertools.product(
         (1,),
         (3, 4),
@@ -162,6 +187,9 @@ def candidates(spec: Spec, isa: Isa) -> list[Tiling]:
 
 
 def _promising(spec: Spec, tiling: Tiling, isa: Isa) -> bool:
+    if tiling.interleaved:
+        enough = live_sums(tiling) >= min(8, 2 * _pairs(spec) if spec.dense else 8)
+        return enough and tiling.rx_block >= min(spec.rx, 2) and tiling.steps <= spec.rx
     if not tiling.staged:
         return tiling.rx_block >= min(spec.rx, 4) and _pairs(spec) <= 16
     return (

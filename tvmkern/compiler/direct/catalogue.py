@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tvmkern.compiler import tuned
 from tvmkern.compiler.catalogue import Choice
-from tvmkern.compiler.direct.kernels import dense_serves, direct_kernel
+from tvmkern.compiler.direct.kernels import dense_serves, direct_kernel, gathered_serves
 from tvmkern.schedules.conv.direct import tiling
 from tvmkern.schedules.conv.direct.spec import RX_BLOCKS, Spec, Tiling, rx_block
 from tvmkern.spec.limits import CI16, GRID_ANTENNAS, GRID_LENGTHS
@@ -36,19 +36,30 @@ def _dense_specs(request: Request) -> list[Spec]:
     ]
 
 
+def _gathered_specs(request: Request, blocks: Sequence[int], planar: bool) -> list[Spec]:
+    """Those that the expected taps can use, and that which new int16 taps most often take."""
+    specs = [Spec(request.sample, block, planar=planar, gathered=True) for block in blocks]
+    if request.tap_shapes is None or request.tx is None or (request.sample is CI16 and not planar):
+        return specs
+    shapes = [(request.tx * count, span) for count, span in request.tap_shapes]
+    return [spec for spec in specs if any(gathered_serves(spec, *each) for each in shapes)]
+
+
 def offer(request: Request, earlier: Sequence[Choice]) -> list[Choice]:
     """Dense kernels for the expected taps, sparse ones for any, then the general one."""
     if request.arithmetic == Arithmetic.FIXED:
         return []
     blocks = RX_BLOCKS if request.rx is None else (rx_block(request.rx),)
     planar = [Spec(request.sample, block, planar=True) for block in blocks]
-    choices = []
+    rounded, unrounded = list[Spec](), list[Spec]()
+    if not request.planar_only or (request.sample is not CI16 and not request.steps):
+        rounded += [*_dense_specs(request), *_gathered_specs(request, blocks, planar=False)]
     if not request.planar_only:
-        rounded = _dense_specs(request)
-        if request.sample is CI16:  # splitting complex64 takes too many shuffles to do for each tap
-            rounded += [Spec(CI16, block, gathered=True) for block in blocks]
         rounded += [Spec(request.sample, block) for block in blocks]
-        choices += [choice for spec in rounded for choice in _tuned(spec, request)]
-    if request.planar_only or request.tap_shapes is None:
-        choices += [_default(spec, request) for spec in planar]
-    return choices + [_default(spec, request, products=4) for spec in planar]
+    if request.sample is CI16 and (request.planar_only or request.tap_shapes is None):
+        unrounded += [*_gathered_specs(request, blocks, planar=True), *planar]
+    return [
+        *(choice for spec in rounded for choice in _tuned(spec, request)),
+        *(_default(spec, request) for spec in unrounded),
+        *(_default(spec, request, products=4) for spec in planar),
+    ]

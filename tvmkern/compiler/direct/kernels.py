@@ -4,7 +4,7 @@ import contextlib
 import functools
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from tvm import s_tir, tirx
 
@@ -17,6 +17,7 @@ from tvmkern.schedules.conv import rewrites
 from tvmkern.schedules.conv.direct import schedule
 from tvmkern.schedules.conv.direct.spec import RX_BLOCKS, Spec, Tiling
 from tvmkern.spec.isa import Isa
+from tvmkern.spec.limits import CI16
 from tvmkern.spec.state import Method
 
 # Round figures from AVX2 on Zen 3.
@@ -24,6 +25,7 @@ _WEIGHTS = {f"{form}_rx{rx}": 0.54 for form in ("dense", "sparse", "gathered") f
 _WEIGHTS |= {"dense_vector": 2, "dense_antenna": 110, "gathered_vector": 3, "gathered_antenna": 110}
 _WEIGHTS |= {"sparse_vector": 4, "sparse_antenna": 40, "sparse_pair": 4}
 DIRECT = Family("direct", Method.DIRECT, blockwise=False, weights=_WEIGHTS)
+_SHORT_SPAN = 64
 
 
 def dense_serves(length: int, count: Expr, span: Expr) -> Expr:
@@ -31,12 +33,22 @@ def dense_serves(length: int, count: Expr, span: Expr) -> Expr:
     return (span <= length) & (span * 4 >= 3 * length) & (count * 4 >= 3 * length)
 
 
-def gathered_pairs(block: int) -> int:
-    """The most (tap, tx) pairs for which converting at each tap beats converting once.
+def gathered_limits(spec: Spec) -> tuple[int, int]:
+    """The most (tap, tx) pairs and the longest span at which the caller's samples beat the ring.
 
     Measured with AVX2. Past 48, the taps of four antennas no longer fit in L1 beside the samples.
+    The halo is copied for each block, so the kernels that gain least take a short one.
     """
-    return {1: 4, 2: 16}.get(block, 48)
+    if spec.sample is not CI16:
+        return 40, _SHORT_SPAN
+    most = {1: 4, 2: 16}.get(spec.rx, 48)
+    return (min(most, 16), _SHORT_SPAN) if spec.planar else (most, NEAR_SPAN)
+
+
+def gathered_serves(spec: Spec, pairs: Expr, span: Expr) -> Expr:
+    """Whether a gathered kernel suits these taps."""
+    most, longest = gathered_limits(spec)
+    return (pairs <= most) & (span <= longest)
 
 
 @dataclass(frozen=True)
@@ -59,6 +71,7 @@ class Direct(Kernel):
         )
         reads_first = bool(tiling.staged) or tiling.rx_block == spec.rx
         vars(self).update(in_place=spec.length == 1 and reads_first)
+        vars(self).update(takes_noise=spec.sample is not CI16 and not self.reads_ring)
         vars(self).update(planes=tiling.planes if self.reads_ring else 2)
 
     @property
@@ -84,11 +97,11 @@ class Direct(Kernel):
         vectors = quotient(round_up(n, self.granule(shape)), self.isa.lanes)
         pairs = shape.tx * (self.spec.length or shape.count)
         # A block of antennas shares its loads, so its size decides how busy the multipliers are.
-        products = f"{self.form}_rx{min(self.spec.rx, 4)}"
+        form = "dense" if self.tiling.interleaved else self.form  # it converts nothing at a tap
         return {
-            products: vectors * shape.rx * pairs * self.tiling.products,
-            f"{self.form}_vector": vectors * (shape.rx + shape.tx),
-            f"{self.form}_antenna": shape.rx + shape.tx,
+            f"{form}_rx{min(self.spec.rx, 4)}": vectors * shape.rx * pairs * self.tiling.products,
+            f"{form}_vector": vectors * (shape.rx + shape.tx),
+            f"{form}_antenna": shape.rx + shape.tx,
         }
 
     def granule(self, shape: Shape) -> int:
@@ -107,6 +120,11 @@ class Direct(Kernel):
         gain = s.tap_scale * f32(1 / self.sample.scale)
         layout = (self.tiling.products, self.spec.rx, self.spec.length or 0, self._copies)
         f.call(packer(self.isa), s.address, s.packed, *layout, gain)
+
+    def _parts(self, f: Function, s: State, n: Expr, y: Expr, cut: bool) -> Any:
+        """`in_parts`, or the whole as one part. Sums come in pieces that are short already."""
+        whole = contextlib.nullcontext((0, n, y))
+        return in_parts(f, s, n, y, self.granule(s), self.sample.bytes) if cut else whole
 
 
 @dataclass(frozen=True)
@@ -128,14 +146,10 @@ class Dense(Direct):
         return schedule.scratch_floats(self.spec, self.tiling, self.isa)
 
     def emit_run(self, f: Function, s: State, n: Expr, x: Expr, y: Expr) -> None:
-        rereads = not self.tiling.staged and self.tiling.rx_block < self.spec.rx
+        tiled = self.tiling.staged or self.tiling.interleaved
+        rereads = not tiled and self.tiling.rx_block < self.spec.rx
         given, starts = f.array(x), f.local(self.spec.tx or 0)
-        chunks = (
-            in_parts(f, s, n, y, self.granule(s), self.sample.bytes)
-            if rereads
-            else contextlib.nullcontext((0, n, y))
-        )
-        with chunks as (skipped, count, outputs):
+        with self._parts(f, s, n, y, rereads) as (skipped, count, outputs):
             for t in range(self.spec.tx or 0):
                 starts[t] = given[t] + (skipped - self.halo(s) * self.sample.bytes)
             tiles = quotient(count, schedule.loop_samples(self.spec, self.tiling, self.isa))
@@ -184,12 +198,11 @@ class Gathered(Direct):
     form = "gathered"
 
     def applies(self, shape: Shape) -> Expr:
-        few = shape.count * shape.tx <= gathered_pairs(self.spec.rx)
-        return few & (shape.span <= NEAR_SPAN)
+        return gathered_serves(self.spec, shape.count * shape.tx, shape.span)
 
     def largest(self, f: Function, s: State) -> Shape:
-        count = tirx.min(s.max_taps, quotient(gathered_pairs(self.spec.rx), s.tx))
-        span = tirx.min(s.max_delay + 1, NEAR_SPAN)
+        most, longest = gathered_limits(self.spec)
+        count, span = tirx.min(s.max_taps, quotient(most, s.tx)), tirx.min(s.max_delay + 1, longest)
         return SimpleNamespace(rx=s.rx, tx=s.tx, count=count, span=span)
 
     def halo(self, shape: Shape) -> Expr:
@@ -198,12 +211,13 @@ class Gathered(Direct):
     def emit_run(self, f: Function, s: State, n: Expr, x: Expr, y: Expr) -> None:
         pairs, given, sources = f.let(s.count * s.tx), f.array(x), f.array(s.scratch)
         block_bytes = pairs * (self.spec.rx * self.tiling.products * self._copies * 4)
-        with in_parts(f, s, n, y, self.granule(s), self.sample.bytes) as (skipped, count, outputs):
+        table_bytes = self.spec.rx * (16 if self.planar else 8)
+        with self._parts(f, s, n, y, not self.planar) as (skipped, count, outputs):
             with listing(f, s) as (pair, t, delay):
                 sources[pair] = given[t] + skipped - delay * self.sample.bytes
             tiles = f.let(quotient(count, self.granule(s)))
             with f.loop(quotient(s.rx, self.spec.rx)) as block:
-                h, rows = s.packed + block * block_bytes, outputs + block * self.spec.rx * 8
+                h, rows = s.packed + block * block_bytes, outputs + block * table_bytes
                 f.call(self.function(), tiles, pairs, h, s.scratch, rows)
 
 

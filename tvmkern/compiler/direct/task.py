@@ -7,7 +7,7 @@ import numpy as np
 from tvm import s_tir, tirx
 
 from tvmkern.compiler import tuned
-from tvmkern.compiler.direct.kernels import direct_kernel
+from tvmkern.compiler.direct.kernels import direct_kernel, gathered_limits
 from tvmkern.compiler.search.machine import Machine
 from tvmkern.compiler.search.task import ScheduledTask, UnfitError
 from tvmkern.compiler.tir import assembly
@@ -42,6 +42,8 @@ class DirectTask(ScheduledTask):
     def _problem(self) -> Problem:
         spec, count = self.spec, _GATHERED_TAPS if self.spec.gathered else _SPARSE_TAPS
         scattered = workloads.sparse_delays(np.random.default_rng(0), count)
+        if spec.gathered:
+            scattered = scattered * (gathered_limits(spec)[1] - 1) // scattered.max()
         delays = np.arange(spec.length) if spec.length else scattered
         return Problem(self.machine, spec.rx, spec.tx or spec.rx, delays, self.block, spec.sample)
 

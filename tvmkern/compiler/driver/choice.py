@@ -28,7 +28,7 @@ def chooser(kernels: Sequence[Kernel], sample: Sample, costs: Costs, isa: Isa) -
     with f.when(s.new_taps != 0):
         for own in views.values():
             own.ready = -1
-    unfinished = (s.noise_rms > f32(0)) | is_turning(s) | (s.tap_scale != f32(1))
+    noisy, unfinished = f.let(s.noise_rms > f32(0)), is_turning(s) | (s.tap_scale != f32(1))
     still = f.let(s.rx == s.antennas)
     unfinished = f.let(unfinished | (s.sums_fit_int32 == 0) if sample is CI16 else unfinished)
     best, least, s.chosen_for = f.variable(-1), f.variable(_UNRIVALLED), n
@@ -40,6 +40,7 @@ def chooser(kernels: Sequence[Kernel], sample: Sample, costs: Costs, isa: Isa) -
             suits = truth(kernel.fits(own))
             if not kernel.planar:
                 suits &= ~unfinished & (still | truth(kernel.follows_steps(f, own)))
+                suits &= truth(kernel.takes_noise) | ~noisy
             suits &= tirx.any(*(truth(s.arithmetic == each) for each in kernel.family.runs_under))
             if kernel.blocks:
                 suits &= (n >= kernel.blocks.start) & (n < kernel.blocks.stop)

@@ -59,7 +59,7 @@ def appender(sample: Sample, plane_counts: list[int], isa: Isa) -> tirx.PrimFunc
     """`(state, n, x, offset)`: append at most a ring of samples."""
     write = _writer(sample, plane_counts, isa)
     f, s, n, x, offset = stateful(f"append_{sample.name}_{isa.name}", "n", "x", "offset")
-    done = f.variable(0)
+    done, s.inbox_held = f.variable(0), 0
     with f.loop_while(lambda: done.value < n):
         head = s.ring_head
         run = f.let(tirx.min(n - done.value, s.ring_size - head))
@@ -137,7 +137,7 @@ def skipper(isa: Isa) -> tirx.PrimFunc:
             s.ring_used = tirx.max(s.ring_used, head + run)
             s.ring_head = select(head + run < s.ring_size, head + run, 0)
             left.value -= run
-    s.position, s.status = s.position + n, Status.OK
+    s.position, s.status, s.inbox_held = s.position + n, Status.OK, 0
     return f.finish(isa)
 
 
@@ -146,7 +146,7 @@ def _emit_forget(f: Function, s: State) -> None:
     with f.loop(s.tx) as t, f.loop(s.planes) as plane:
         f.clear(plane_at(s, t, plane, 0), s.ring_used * 4)
         f.clear(plane_at(s, t, plane, s.ring_size), tirx.min(s.ring_used, s.ring_margin) * 4)
-    s.ring_head = s.ring_used = 0
+    s.ring_head = s.ring_used = s.inbox_held = 0
 
 
 def resetter(isa: Isa) -> tirx.PrimFunc:

@@ -53,6 +53,7 @@ class Kernel(abc.ABC):
     tiling: Any  # its decisions, which `str` puts in words
     sample: Sample  # the type of its input
     planar: bool  # whether its output is unrounded sums
+    takes_noise = False  # whether noise may be added to its finished output, which is complex64
     reads_ring = False  # whether it reads the driver's converted samples, in place of `x`
     planes = 2  # rows that it needs in the ring for each antenna: I, Q and perhaps I + Q
     in_place = False  # whether an output row may be an input row, when there is no halo

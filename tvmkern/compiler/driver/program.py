@@ -95,7 +95,8 @@ def _sample_functions(
     choose = choice.chooser(kernels, sample, costs, isa)
     run = stream.runner(kernels, sample, isa)
     finish = stream.finisher(sample, advance is not None, isa)
-    deliver = stream.deliverer(sample, run, finish, counts_clipped, isa)
+    noisy = advance is not None and any(k.takes_noise and k.sample is sample for k in kernels)
+    deliver = stream.deliverer(sample, run, finish, noisy, counts_clipped, isa)
     block = stream.streamer(sample, append, deliver, isa)
 
     f, s, n, x, y = stateful(f"process_{sample.name}_{isa.name}", "n", "x", "y")

@@ -22,6 +22,7 @@ from tvmkern.spec.limits import CF32, MAX_ANTENNAS, Sample
 
 _LONGEST_CALL = 2**24  # kernels index with 32 bits
 _SHORT_BLOCK = 512  # samples, over all antennas
+_LONG_HALO = 64  # samples; a shorter one comes back from the ring as quickly
 
 
 def runner(kernels: Sequence[Kernel], sample: Sample, isa: Isa) -> tirx.PrimFunc:
@@ -36,14 +37,29 @@ def runner(kernels: Sequence[Kernel], sample: Sample, isa: Isa) -> tirx.PrimFunc
     return f.finish(isa)
 
 
+def _noise_of(s: State, r: Expr, skipped: Expr = 0) -> tuple[Expr, ...]:
+    return s.position + skipped, r, s.seed, s.generators + r * noise.MEMORY_BYTES
+
+
+def _emit_added_noise(f: Function, s: State, n: Expr, y: Array, isa: Isa) -> None:
+    """Complex64 is not rounded, so noise can follow any kernel. A ragged end is done apart."""
+    whole, spare = f.let(n & -isa.lanes), f.local(isa.lanes).address
+    with f.loop(s.antennas) as r:
+        f.call(noise.adder(isa), whole, *_noise_of(s, r), s.noise_rms, y[r])
+        with f.when(whole < n):
+            end, size = y[r] + whole * CF32.bytes, (n - whole) * CF32.bytes
+            f.copy(spare, end, size)
+            f.call(noise.adder(isa), n - whole, *_noise_of(s, r, whole), s.noise_rms, spare)
+            f.copy(end, spare, size)
+
+
 def _emit_noisy(f: Function, s: State, n: Expr, y: Array, sample: Sample, isa: Isa) -> None:
     # A tap and its slope give a part under 2**17 * largest_tap, and the noise one under 8 * rms.
     reach = s.largest_tap * (s.tx * s.count).astype("float32") * f32(2**14) + s.noise_rms
     levels = s.noise_rms * s.tap_scale, f32(1) / s.tap_scale, f.let(reach < f32(2**27))
     with f.loop(s.antennas) as r:
-        stream = s.position, r, s.seed, s.generators + r * noise.MEMORY_BYTES
         rows = (s.sums + (r * 2 + c) * s.sums_pitch for c in (0, 1))
-        f.call(noise.joiner(sample, isa), n, *stream, *levels, *rows, y[r])
+        f.call(noise.joiner(sample, isa), n, *_noise_of(s, r), *levels, *rows, y[r])
 
 
 def finisher(sample: Sample, motion: bool, isa: Isa) -> tirx.PrimFunc:
@@ -71,7 +87,7 @@ def finisher(sample: Sample, motion: bool, isa: Isa) -> tirx.PrimFunc:
 
 
 def deliverer(
-    sample: Sample, run: tirx.PrimFunc, finish: tirx.PrimFunc, counts: bool, isa: Isa
+    sample: Sample, run: tirx.PrimFunc, finish: tirx.PrimFunc, noisy: bool, counts: bool, isa: Isa
 ) -> tirx.PrimFunc:
     """`(state, n, padded, x, y, offset)`: compute `padded` samples; `n` go to `y[r][offset:]`."""
     f, s, n, padded, x, y, offset = stateful(
@@ -92,6 +108,9 @@ def deliverer(
         f.call(finish, s.address, n, targets.address)
     with f.otherwise():
         f.call(run, s.address, padded, x, targets.address)
+        if noisy:
+            with f.when(s.noise_rms > f32(0)):
+                _emit_added_noise(f, s, n, targets, isa)
     if counts and sample is not CF32:
         with f.loop(s.antennas) as r:
             f.call(clipping.counter(isa), s.address, n, targets[r])
@@ -156,10 +175,27 @@ def streamer(
             done.value += count
         f.leave()
 
-    halo, overlap = s.halo, _emit_overlap(f, s, x, y)
-    with f.when(halo > 0):
+    # A short block behind a long halo follows the last one in the inbox, which has that halo.
+    halo = s.halo
+    slides = f.let((s.blockwise == 0) & (halo >= _LONG_HALO) & (n <= tirx.min(piece, halo * 2)))
+    held = f.let(slides & (s.inbox_held >= halo))
+    with f.when(~held & (halo > 0)):
         history.emit_recall(f, s, sample, isa)
     history.emit_keep_last(f, s, append, n, x)
+    with f.when(slides):
+        end, whole = f.let(select(held, s.inbox_end, 0)), f.let(round_up(n, granule))
+        start = f.let(select(end + whole > piece, 0, end))
+        with f.loop(s.tx) as t:
+            box = f.let(s.inbox + t * s.inbox_pitch + s.halo_room)
+            with f.when(start != end):
+                f.copy(box - halo * word, box + (end - halo) * word, halo * word)
+            rows[t] = box + start * word
+            f.copy(rows[t], inputs[t], n * word)
+        s.inbox_end, s.inbox_held = start + n, halo
+        f.call(deliver, s.address, n, whole, rows.address, y, 0)
+        f.leave()
+
+    overlap = _emit_overlap(f, s, x, y)
     count, padded = f.variable(0), f.variable(0)
     with f.loop_while(lambda: done.value < n):
         left = f.let(n - done.value)
