@@ -1,9 +1,11 @@
-"""Time the default export, calls through its library beside the bare kernel, and two workers.
+"""Time the default export; and through its library the grid, short calls and two workers.
 
 `python -m bench.library` saves the result, and writes it into docs/benchmarks.md.
 """
 
 import ctypes
+import functools
+import itertools
 import json
 import subprocess
 import sys
@@ -22,17 +24,20 @@ from tvmkern.compiler.driver.state import stateful
 from tvmkern.compiler.families import kernels_for
 from tvmkern.compiler.tir import build, emit
 from tvmkern.host import timing
-from tvmkern.measure import benchmark
+from tvmkern.measure import benchmark, peak
 from tvmkern.runtime.workspace import Workspace
 from tvmkern.spec import isa as isas
 from tvmkern.spec import reference, samples, workloads
 from tvmkern.spec.isa import Isa
+from tvmkern.spec.limits import GRID_ANTENNAS, GRID_LENGTHS
 
 HERE = Path(__file__).parent
 ANTENNAS, LENGTH = 4, 8
 BLOCKS = (workloads.BLOCK, 7680, 1920)
 SHARED_ANTENNAS, SHARED_LENGTH, SHARED_BLOCK = 8, 146, 61440
+SPARSE_COUNTS = (2, 8)
 _SILENCE = 256  # before a block, for the bare kernel's halo
+Row = dict[str, Any]
 
 
 def _table(rows: NDArray) -> NDArray:
@@ -58,9 +63,50 @@ def _load(folder: Path) -> ctypes.CDLL:
     subprocess.run([*compiling, HERE / "library.c", *linking], check=True)
     library = ctypes.CDLL(str(folder / "loop.so"))
     library.stream.argtypes = [*[c_void_p] * 3, c_size_t, c_void_p, c_int, c_int]
+    library.tvmkern_channel_set_taps.argtypes = [*[c_void_p] * 3, c_int]
     library.open_shared.argtypes = [c_void_p, c_int, c_int, c_void_p, c_int, c_char_p]
     library.tvmkern_channel_kernel.restype = c_char_p
     return library
+
+
+def _direct_channel(library: ctypes.CDLL, isa: Isa, taps: NDArray, delays: NDArray) -> c_void_p:
+    channel, sizes = c_void_p(), (*taps.shape, int(delays.max()))
+    library.tvmkern_channel_create_with(ctypes.byref(channel), *sizes, isa.name.encode(), b"direct")
+    library.tvmkern_channel_set_taps(channel, *map(samples.address, (taps, delays)), len(delays))
+    return channel
+
+
+def measure_cell(library: ctypes.CDLL, isa: Isa, side: int, count: int, sparse: bool) -> Row:
+    """A cell of `bench.grid`, on the same taps and against the same roof."""
+    taps = workloads.taps(np.random.default_rng(0), side, side, count)
+    scattered = workloads.sparse_delays(np.random.default_rng(count), count)
+    delays = scattered if sparse else np.arange(count, dtype=np.int32)
+    x = workloads.signal(np.random.default_rng(0), side, workloads.BLOCK)
+    y = samples.output_for(x, x.shape, x.dtype)
+    channel, tables = _direct_channel(library, isa, taps, delays), (_table(x), _table(y))
+    call = functools.partial(
+        library.stream, channel, *map(samples.address, tables), workloads.BLOCK, None, 0
+    )
+    if call(1) or reference.error(y[:, :4096], reference.convolve(x[:, :4096], taps, delays)) > 1:
+        raise RuntimeError(f"the result for {side}x{side}, {count} taps is wrong")
+    loop, flops = peak.fma_loop(isa)
+    times = timing.best_times({"call": call, "peak": loop, "copy": peak.copy_loop(isa, x, y)}, 0.6)
+    roof = max(8 * taps.size * workloads.BLOCK / flops * times["peak"], times["copy"])
+    kernel = library.tvmkern_channel_kernel(channel).decode()
+    library.tvmkern_channel_destroy(channel)
+    facts = {"isa": isa.name, "rx": side, "length": count, "sparse": sparse, "kernel": kernel}
+    return {**facts, "seconds": times["call"], "share_of_roof": roof / times["call"]}
+
+
+def measure_cells(library: ctypes.CDLL) -> list[Row]:
+    """Each cell, from the pass in which it took the fewest seconds."""
+    cells = [(*each, False) for each in itertools.product(GRID_ANTENNAS, GRID_LENGTHS)]
+    cells += [(*each, True) for each in itertools.product(GRID_ANTENNAS, SPARSE_COUNTS)]
+    passes = [
+        [measure_cell(library, isa, *cell) for isa in isas.worth_timing() for cell in cells]
+        for _ in range(report.PASSES)
+    ]
+    return [min(rows, key=lambda row: row["seconds"]) for rows in zip(*passes, strict=True)]
 
 
 def measure_call(library: ctypes.CDLL, isa: Isa, block: int) -> dict[str, Any]:
@@ -76,8 +122,7 @@ def measure_call(library: ctypes.CDLL, isa: Isa, block: int) -> dict[str, Any]:
     kernels = [each.kernel for each in kernels_for(benchmark.request_for(taps, delays, isa))]
     kernel = kernels[stream.kernel(block)]
     whole = block - block % stream.field("granule")
-    channel, sizes = c_void_p(), (ANTENNAS, ANTENNAS, LENGTH, LENGTH - 1)
-    library.tvmkern_channel_create_with(ctypes.byref(channel), *sizes, isa.name.encode(), b"direct")
+    channel = _direct_channel(library, isa, taps, delays)
 
     def through(new_taps: int | None) -> timing.Repeat:
         rows = samples.address(inputs), samples.address(outputs)
@@ -162,6 +207,7 @@ def measure() -> dict[str, Any]:
             "export_seconds": seconds,
             "kernels": len(manifest["kernels"]),
             "library_bytes": (folder / "lib/libtvmkern.so").stat().st_size,
+            "cells": measure_cells(library),
             "calls": [measure_call(library, i, n) for i in isas.worth_timing() for n in BLOCKS],
             "workers": [measure_workers(library, profile) for profile in (None, "TDLC300-100")],
         }
@@ -174,7 +220,13 @@ def tables(result: dict[str, Any]) -> str:
         times = (call["library_seconds"], call["swapping_seconds"])
         cells = (f"{each / call['bare_seconds'] - 1:+.1%}" for each in times)
         rows.append((f"{call['block']:,}, {call['isa']}", *cells))
-    text = report.table(("block", "library", "with `set_taps` each time"), rows) + "\n"
+    shares: dict[str, list[str]] = {}
+    for cell in result["cells"]:
+        name = f"{cell['length']}{', sparse' * cell['sparse']}, {cell['isa']}"
+        shares.setdefault(name, []).append(f"{int(cell['share_of_roof'] * 100)}%")
+    header = ["taps", *(f"{n}x{n}" for n in GRID_ANTENNAS)]
+    text = report.table(header, ([name, *cells] for name, cells in shares.items())) + "\n"
+    text += report.table(("block", "library", "with `set_taps` each time"), rows) + "\n"
     for row in result.get("workers", ()):
         asleep, spinning = (
             row["one_seconds"] / row[f"{w}_seconds"] for w in ("asleep", "spinning")

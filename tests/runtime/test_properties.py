@@ -6,13 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tvmkern
-from tests.runtime.checker import ISA_NAMES, assert_close, in_blocks
+from tests.runtime.checker import ISA_NAMES, assert_close, guarded, in_blocks
 from tvmkern.spec import reference, workloads
 from tvmkern.spec.limits import CF32, CI16
 
 SEEDS = st.integers(0, 2**32 - 1)
 LENGTHS = st.lists(st.integers(0, 20) | st.integers(0, 1500), max_size=10)
 DELAYS = st.lists(st.integers(0, 20) | st.integers(0, 2500), min_size=1, max_size=12)
+VERBS = st.sampled_from(["process"] * 5 + ["skip", "reset", "taps"])
 
 
 @pytest.mark.parametrize("isa", ISA_NAMES)
@@ -46,6 +47,44 @@ def test_swapped_taps_meet_the_whole_history(method, seed, swaps):
         exact = reference.convolve(x[:, : done + n], taps, list(delays))[:, done:]
         assert reference.error(y, exact) <= 1
         done += n
+
+
+@settings(max_examples=60)
+@given(SEEDS, st.lists(st.tuples(VERBS, st.integers(1, 1100)), max_size=30))
+def test_short_blocks_behind_a_long_halo_meet_the_whole_history(seed, steps):
+    rng, delays = np.random.default_rng(seed), [0, 900]
+    channel = tvmkern.Channel(workloads.taps(rng, 2, 2, 8), max_delay=2500, method="direct")
+    channel.set_taps(taps := workloads.taps(rng, 2, 2, 2), delays)
+    past = np.zeros((2, 1100, 2), np.int16)
+    for verb, n in steps:
+        x = workloads.signal(rng, 2, n // rng.choice([1, 10])) * (verb == "process")
+        past = np.concatenate([past[:, -1100:] * (verb != "reset"), x], axis=1)
+        if verb == "taps":
+            channel.set_taps(taps, delays := [0, n])
+        elif verb == "reset":
+            channel.reset()
+        if verb == "skip":
+            channel.skip(x.shape[1])
+        else:
+            y = channel.process(x, out=x if n % 2 else None)
+            assert reference.error(y, reference.convolve(past, taps, delays)[:, 1100:]) <= 1
+
+
+@pytest.mark.parametrize("delays", [[0, 1], [0, 9]])
+@settings(max_examples=15)
+@given(SEEDS, LENGTHS)
+def test_noise_that_is_added_to_complex64_is_that_which_joins_the_sums(delays, seed, lengths):
+    rng = np.random.default_rng(seed)
+    taps, x = workloads.taps(rng, 2, 2, 2), workloads.signal(rng, 2, sum(lengths) + 700, CF32)
+    options = {"method": "direct", "noise_rms": 3000.0, "seed": seed, "max_delay": 100}
+    whole, cut, summed, far = (tvmkern.Channel(taps, delays, **options) for _ in range(4))
+    y = guarded(whole.process, x, 2)
+    assert in_blocks(cut.process, x, 2, lengths).tobytes() == y.tobytes()
+    assert np.array_equal(summed.process(x, x.copy(), add=True), x + y)
+    far.set_taps(taps, [0, 100])
+    noise = far.process(np.zeros_like(x))
+    assert "planar" in far.plan.kernel and "planar" not in whole.plan.kernel
+    assert reference.error(y, reference.convolve(x, taps, delays) + noise) <= 1
 
 
 @settings(max_examples=25)

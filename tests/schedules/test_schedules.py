@@ -8,7 +8,6 @@ import tvm
 
 import tvmkern
 from tests.runtime.checker import (
-    ISA_NAMES,
     WIDE,
     assert_close,
     check_stream,
@@ -16,11 +15,11 @@ from tests.runtime.checker import (
     in_blocks,
     stream_of,
 )
-from tvmkern.compiler.direct.kernels import direct_kernel
+from tvmkern.compiler.direct.kernels import direct_kernel, gathered_limits
 from tvmkern.compiler.integer.kernels import integer_kernel
 from tvmkern.compiler.tir import build, emit
 from tvmkern.compiler.toolset import cpu_family
-from tvmkern.schedules.conv.direct import compute, phased, tiling
+from tvmkern.schedules.conv.direct import compute, interleaved, phased, tiling
 from tvmkern.schedules.conv.direct.spec import RX_BLOCKS, Spec, Tiling
 from tvmkern.schedules.conv.integer import compute as integer_compute
 from tvmkern.schedules.conv.integer import spec as integer
@@ -35,6 +34,8 @@ def check(kernels, spec, seed=0):
     tx, count = spec.tx or 2, spec.length or (2 if spec.gathered else 25)
     taps = workloads.taps(rng, spec.rx, tx, count)
     delays = np.arange(count) if spec.dense else workloads.sparse_delays(rng, count)
+    if spec.gathered:
+        delays = delays * (gathered_limits(spec)[1] - 1) // delays.max()
     stream = stream_of(kernels, taps, delays)
     assert stream.choice(1).kernel.spec == spec
     x = workloads.signal(rng, tx, 4001, spec.sample)
@@ -93,6 +94,17 @@ def test_the_phased_expression_and_its_schedule_match_the_reference(side, length
     )
 
 
+def test_the_interleaved_expression_matches_the_reference():
+    rng, n = np.random.default_rng(1), 20
+    taps, x = workloads.taps(rng, 3, 2, 4), workloads.signal(rng, 2, n, CF32)
+    h = np.zeros(compute.taps_shape(3, (4, 2), 4), "f4")
+    h[:, :, 0] = np.stack([taps.real, taps.imag], -1).transpose(2, 1, 0, 3)
+    given = map(tvm.runtime.tensor, (h, np.pad(x, ((0, 0), (3, 0))).view("f4")))
+    y = tvm.runtime.tensor(np.zeros((3, n), CF32.word))
+    tvm.compile(interleaved.convolution(Spec(CF32, 3, 2, 4), 1), "llvm")(n, *given, y)
+    assert_close(y.numpy().view(np.complex64), x, taps)
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_logged_winner_with_chained_products_in_registers_runs_staged(tmp_path, monkeypatch):
     target, rng = isa.available()[0], np.random.default_rng(0)
@@ -128,9 +140,9 @@ def test_the_integer_codelets_give_the_bits_of_their_expression(form):
     assert y.tobytes() == wanted.numpy().tobytes() and len(np.unique(y)) > n
 
 
-def check_defaults(target, sample):
-    specs = [Spec(sample, n, n, length) for n, length in CELLS]
-    specs += [Spec(sample, block, gathered=True) for block in RX_BLOCKS if sample is CI16]
+def check_defaults(target, sample, cells=CELLS):
+    specs = [Spec(sample, n, n, length) for n, length in cells]
+    specs += [Spec(sample, block, gathered=True) for block in RX_BLOCKS]
     specs += [Spec(sample, block) for block in RX_BLOCKS]
     for spec in specs:
         assert tiling.is_valid(spec, tiling.default(spec, target), target), spec
@@ -139,9 +151,9 @@ def check_defaults(target, sample):
         check(kernels, spec)
 
 
-@pytest.mark.parametrize("name", ISA_NAMES)
-def test_default_tilings_are_right_for_complex64(name):
-    check_defaults(isa.named(name), CF32)
+@pytest.mark.parametrize("target", [*isa.available(), WIDE], ids=lambda each: each.name)
+def test_default_tilings_are_right_for_complex64(target):
+    check_defaults(target, CF32, [(1, 1), (1, 16), (2, 2), (2, 8), (4, 1), (4, 4), (8, 1), (8, 16)])
 
 
 def test_default_tilings_are_right_at_the_width_of_avx512():

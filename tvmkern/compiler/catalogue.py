@@ -14,6 +14,7 @@ class Choice:
     kernel: Kernel
     source: str = DEFAULT_RULE
     block: int | None = None  # the block length that it won on
+    beaten: bool = False  # whether tuning found channels faster without it
 
     @property
     def plan(self) -> Plan:

@@ -41,4 +41,7 @@ def winners(
         )
         if each is not found[0]
     ]
-    return others + [Choice(kernel, found[0].source, found[0].block) for kernel in kernels[:1]]
+    return others + [
+        Choice(kernel, each.source, each.block, each.beaten)
+        for kernel, each in zip(kernels, found[:1], strict=False)
+    ]

@@ -27,6 +27,7 @@ class Found:
     decisions: Decisions
     source: str
     block: int | None
+    beaten: bool  # by the kernel that would run in its place
 
 
 def locked(folder: Path) -> FileLock:
@@ -85,9 +86,11 @@ def find(
             source = f"shipped log {path.relative_to(logs.SHIPPED).as_posix()}"
         try:
             found = [
-                Found(_decisions(path, search["winner"], valid), source, search["block"])
+                Found(
+                    _decisions(path, won, valid), source, search["block"], bool(won.get("beaten"))
+                )
                 for search in read(path)
-                if search["winner"] is not None  # else it has not finished
+                if (won := search["winner"]) is not None  # else it has not finished
             ]
         except UnusableLogError as error:
             _report(error)

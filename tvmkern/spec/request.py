@@ -22,7 +22,7 @@ class Request:
     # (taps, largest delay + 1) that it expects; None is any. Other taps still work.
     tap_shapes: tuple[tuple[int, int], ...] | None
     max_delay: int
-    planar_only: bool = False  # it has noise or moving taps, so every sum is finished apart
+    planar_only: bool = False  # it has noise or moving taps, and needs only the kernels for those
     logs: Path | None = None  # the user's tuning logs, if not the usual folder
     tuned: bool = True  # False takes the default rule, whatever logs there are
     arithmetic: Arithmetic | None = Arithmetic.FLOAT  # None is any

@@ -12,6 +12,7 @@ from tvmkern.compiler.catalogue import Choice
 from tvmkern.compiler.families import kernels_for
 from tvmkern.compiler.integer.scaled import Scaled
 from tvmkern.compiler.tir import build, emit
+from tvmkern.host import timing
 from tvmkern.schedules.conv.integer import scaled
 from tvmkern.schedules.conv.integer.scaled import Spec, Tiling
 from tvmkern.spec import isa, reference, workloads
@@ -202,3 +203,20 @@ def test_the_codelets_give_the_bits_of_their_expression(spec, tiling):
     addresses = (each.ctypes.data for each in (h, *tables))
     build.link([entry], AVX2)["run"](n // 8 // tiling.vectors, chunks, *addresses)
     assert y.tobytes() == wanted.numpy().tobytes() and len(np.unique(y)) > n
+
+
+@pytest.mark.parametrize(("rival_s", "kept"), [(0.9, [1, 2]), (0.99, [1, 2, 4, 8, 16, None])])
+def test_where_tuning_finds_float32_faster_it_takes_those_taps_and_longer_ones(
+    tmp_path, monkeypatch, rival_s, kept
+):
+    def times(contenders, seconds):
+        for repeat in contenders.values():
+            repeat(1)
+        return {key: rival_s if key == -1 else 1.0 for key in contenders}
+
+    monkeypatch.setattr(timing, "best_times", times)
+    (outcome,) = tvmkern.tune([(1, 1)], [4], "avx2", block=2048, trials=1, logs=tmp_path)
+    assert outcome.kernel == "conv_ci16_scaled_rx1_p4"
+    request = Request(AVX2, CI16, Method.DIRECT, 1, 1, None, 0, False, tmp_path, True, None)
+    specs = [each.kernel.spec for each in kernels_for(request) if isinstance(each.kernel, Scaled)]
+    assert [spec.pairs for spec in specs if not spec.planar] == kept

@@ -37,11 +37,16 @@ def _dense_specs(request: Request) -> list[Spec]:
 
 
 def _gathered_specs(request: Request, blocks: Sequence[int], planar: bool) -> list[Spec]:
-    """Those that the expected taps can use, and that which new int16 taps most often take."""
+    """Those that the expected taps would take, and that which new int16 taps most often do."""
     specs = [Spec(request.sample, block, planar=planar, gathered=True) for block in blocks]
     if request.tap_shapes is None or request.tx is None or (request.sample is CI16 and not planar):
         return specs
-    shapes = [(request.tx * count, span) for count, span in request.tap_shapes]
+    dense = [] if planar else [spec.length or 0 for spec in _dense_specs(request)]
+    shapes = [
+        (request.tx * count, span)
+        for count, span in request.tap_shapes
+        if not any(dense_serves(length, count, span) for length in dense)
+    ]
     return [spec for spec in specs if any(gathered_serves(spec, *each) for each in shapes)]
 
 

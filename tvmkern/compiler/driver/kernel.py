@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
+from tvm import tirx
+
 from tvmkern.compiler.driver.state import Family, State
 from tvmkern.compiler.tir.emit import Expr, Function, f32, integer
 from tvmkern.spec.isa import Isa
@@ -99,7 +101,8 @@ class Kernel(abc.ABC):
 
     def piece(self, shape: Shape) -> Expr:
         """The fewest samples worth a call when the driver has to copy, to stay in the cache."""
-        return 2048 // (shape.rx + shape.tx)
+        # Noise pays for each call, which outweighs sums that leave L1.
+        return tirx.max(2048 // (shape.rx + shape.tx), 512 if self.planar else 1)
 
     @abc.abstractmethod
     def packed_floats(self, shape: Shape) -> Expr:

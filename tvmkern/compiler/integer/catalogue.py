@@ -1,5 +1,6 @@
 """Which integer kernels a channel carries."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from types import SimpleNamespace
@@ -58,13 +59,24 @@ def _scaled_choices(spec: scaled.Spec, request: Request) -> list[Choice]:
     ) or [Choice(Scaled(spec, scaled.default(spec), isa))]
 
 
+def _unbeaten(specs: list[scaled.Spec], request: Request) -> list[scaled.Spec]:
+    """Float32 gains with the pairs: where tuning found it faster, it takes longer sums too."""
+    tried = (spec for spec in specs if not spec.planar)
+    beaten = [spec for spec in tried if _scaled_choices(spec, request)[-1].beaten]
+
+    def reach(spec: scaled.Spec) -> float:
+        return spec.pairs or math.inf
+
+    return [s for s in specs if all(s.rx != b.rx or reach(s) < reach(b) for b in beaten)]
+
+
 def _scaled_specs(request: Request) -> list[scaled.Spec]:
     """For each of the taps that are expected, the first kernel that takes them."""
     # With 32 registers float32 hides its conversions better, and most such CPUs have VNNI.
     suits = request.isa.madd and request.isa.fma and request.isa.registers == 16
     if not suits or request.steps or request.arithmetic not in (Arithmetic.AUTO, None):
         return []
-    specs = [spec for spec in SPECS if request.rx in (spec.rx, None)]
+    specs = _unbeaten([spec for spec in SPECS if request.rx in (spec.rx, None)], request)
     if request.planar_only or request.tap_shapes is not None:
         specs = [spec for spec in specs if spec.planar == request.planar_only]
     if request.tap_shapes is None or request.tx is None:

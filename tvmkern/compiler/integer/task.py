@@ -2,11 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+from numpy.typing import NDArray
 from tvm import s_tir, tirx
 
 from tvmkern.compiler import tuned
+from tvmkern.compiler.direct import catalogue as direct
+from tvmkern.compiler.driver.kernel import Shape
 from tvmkern.compiler.integer.catalogue import log_key
 from tvmkern.compiler.integer.kernels import Integer
 from tvmkern.compiler.integer.scaled import Scaled
@@ -19,7 +24,9 @@ from tvmkern.host.timing import Repeat
 from tvmkern.schedules.conv import rewrites
 from tvmkern.schedules.conv.integer import scaled, schedule
 from tvmkern.schedules.conv.integer.spec import Tiling, candidates, default
+from tvmkern.spec.limits import CI16
 from tvmkern.spec.logs import Decisions
+from tvmkern.spec.request import Request
 from tvmkern.spec.state import Method
 from tvmkern.spec.workloads import sparse_delays
 
@@ -78,25 +85,43 @@ class IntegerTask(ScheduledTask):
         return [*super().features(decisions), *(math.log2(1 + size) for size in sizes)]
 
 
+def _shape(tx: int, delays: NDArray) -> Shape:
+    return SimpleNamespace(tx=tx, count=len(delays), span=int(delays.max()) + 1)
+
+
 @dataclass
 class ScaledTask(ScheduledTask):
-    """The tilings of `kernel`, on the squarest channel that it takes; sparse if it loops."""
+    """The tilings of `kernel`, on the squarest channel that it takes; dense if it is for that."""
 
     kernel: Scaled
     block: int
     machine: Machine
+    logs: Path | None = None  # where its rival's tiling is
     family = tuned.FAMILY
 
     def __post_init__(self) -> None:
         self.spec, self.isa, self.key = self.kernel.spec, self.kernel.isa, self.kernel.spec.name
 
+    @property
+    def _taps(self) -> tuple[int, NDArray]:
+        """The transmit antennas, and the delays."""
+        pairs = self.spec.pairs or _SCALED_PAIRS
+        tx = math.gcd(self.spec.rx, pairs)
+        scattered = sparse_delays(np.random.default_rng(0), pairs // tx)
+        dense = self.spec.pairs and self.kernel.applies(_shape(tx, np.arange(pairs // tx)))
+        return tx, np.arange(pairs // tx) if dense else scattered
+
     @cached_property
     def _problem(self) -> Problem:
-        rx, pairs = self.spec.rx, self.spec.pairs or _SCALED_PAIRS
-        tx = math.gcd(rx, pairs)
-        scattered = sparse_delays(np.random.default_rng(0), pairs // tx)
-        delays = np.arange(pairs // tx) if self.spec.pairs else scattered
-        return Problem(self.machine, rx, tx, delays, self.block, gain=_GAIN)
+        return Problem(self.machine, self.spec.rx, *self._taps, self.block, gain=_GAIN)
+
+    def rival(self) -> Repeat:
+        """The float32 kernel for the same taps."""
+        taps = _shape(*self._taps)
+        sizes = self.spec.rx, taps.tx, ((taps.count, taps.span),), taps.span - 1
+        offered = direct.offer(Request(self.isa, CI16, Method.DIRECT, *sizes, logs=self.logs), [])
+        kernel = next(k for each in offered if (k := each.kernel).applies(taps) and not k.blocks)
+        return self._problem.checked(load(self.machine, [kernel]), Method.DIRECT)
 
     def default(self) -> Decisions:
         return scaled.default(self.spec).decisions()

@@ -25,6 +25,7 @@ _FINALISTS = 4
 _TRIAL_S, _FINAL_S = 0.06, 0.6
 _RULED_OUT = 1.5  # the time that the model is told, so that it avoids the like
 _LEAST_GAIN = 1.005  # anything less is within the noise, and the default stays
+_CLEAR_GAIN = 1.03  # of a rival, whose lead varies with the taps' delays
 
 
 @dataclass(frozen=True)
@@ -159,14 +160,16 @@ class _Search:
         )
 
     def confirm_winner(self) -> None:
-        """Time the leaders again, beside the default and the winner so far."""
+        """Time the leaders again, beside the default, the winner so far and any rival."""
         entrants = [*self.leaders(), (self.winner or {}).get("decisions")]
         finalists = {0: self.work(self.space[0])}
         for decisions in (each for each in entrants if each in self.space):
             # What an earlier release logged may compile differently now.
             with contextlib.suppress(UnfitError, WrongResultError):
                 finalists[self.space.index(decisions)] = self.work(decisions)
-        times = timing.best_times(finalists, _FINAL_S)
+        rival = self.task.rival()
+        times = timing.best_times(finalists | ({-1: rival} if rival else {}), _FINAL_S)
+        without = times.pop(-1, None)
         best = min(times, key=lambda index: times[index] * (_LEAST_GAIN if index else 1))
         self.winner = {
             "decisions": self.space[best],
@@ -174,6 +177,8 @@ class _Search:
             "seconds": times[best],
             "default_seconds": times[0],
         }
+        if without:
+            self.winner |= {"rival_seconds": without, "beaten": without * _CLEAR_GAIN < times[best]}
         if isinstance(self.task, ScheduledTask):
             self.winner["record"] = records.record(self.task, self.space[best], times[best])
         self.save()

@@ -39,6 +39,10 @@ class Task(abc.ABC):
     def build(self, decisions: Decisions) -> Repeat:
         """Compile, check against the reference or raise `WrongResultError`, and return the work."""
 
+    def rival(self) -> Repeat | None:
+        """What would run in this kernel's place, if channels can do without it."""
+        return None
+
     def features(self, decisions: Decisions) -> list[float]:
         """What the cost model sees. Every task of one search must give as many numbers."""
         return [math.log2(1 + abs(value)) for value in decisions.values()]

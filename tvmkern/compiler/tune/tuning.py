@@ -159,7 +159,9 @@ def tune(
             DirectTask(k.spec, k.isa, block, machine) for k in kernels if isinstance(k, Direct)
         ]
         integer = [IntegerTask(k, block, machine) for k in kernels if isinstance(k, Integer)]
-        scaled = [ScaledTask(k, block, machine) for k in kernels if isinstance(k, Scaled)]
+        scaled = [
+            ScaledTask(k, block, machine, options["root"]) for k in kernels if isinstance(k, Scaled)
+        ]
         for tasks in (direct, integer, scaled):  # each kind has a cost model of its own
             outcomes += search(tasks, cpu=machine.cpu, **options) if tasks else []
     if family == "fft" or (family is None and (not lengths or max(lengths) > GRID_LENGTHS[-1])):
