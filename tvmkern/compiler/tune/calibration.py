@@ -27,7 +27,7 @@ from tvmkern.spec.state import Arithmetic, Method
 
 _BLOCKS = (256, 1024, 4096, 30720)
 _FFT_LENGTHS = (8, 32, 146, 1024, 4096)
-_DIRECT_LENGTHS = (4, 8, 16)
+_DIRECT_LENGTHS = (4, 8, 12, 16)
 _DIRECT_COUNTS = (3, 4, 8, 16, 32)
 _SECONDS = 0.01  # for each contender
 # How strongly a weight is held to its default, against one measurement's relative error.
