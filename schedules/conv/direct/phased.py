@@ -147,7 +147,9 @@ def _schedule_sum(sch: s_tir.Schedule, name: str, step: Any, parks: bool) -> tup
 def apply(sch: s_tir.Schedule, spec: Spec, tiling: Tiling, isa: Isa, floats: int) -> None:
     """Schedule `convolution`, whose staged tile has `floats` values."""
     lanes, phases, length = isa.lanes, tiling.phases, spec.length or 0
-    shape = "_".join(map(str, (spec.name, *tiling.decisions().values(), isa.name)))
+    # The records in stored logs call the intrinsics by these names.
+    decisions = (value for name, value in tiling.decisions().items() if name != "interleaved")
+    shape = "_".join(map(str, (spec.name, *decisions, isa.name)))
     y, planes = sch.get_sblock("y"), sch.get_sblock("planes")
     rx, sample = sch.get_loops(y)
     group, rx = sch.split(rx, [None, tiling.rx_block])

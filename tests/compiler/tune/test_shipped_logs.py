@@ -18,6 +18,7 @@ from tvmkern.compiler.search import records
 from tvmkern.compiler.search.machine import Machine
 from tvmkern.compiler.tir import assembly
 from tvmkern.compiler.tune import tuning
+from tvmkern.schedules.conv.direct.spec import Tiling
 from tvmkern.spec import isa, logs, workloads
 from tvmkern.spec.limits import CF32, CI16, GRID_ANTENNAS, GRID_LENGTHS
 from tvmkern.spec.request import DEFAULT_RULE
@@ -96,7 +97,8 @@ def test_no_winner_holds_a_cell_to_a_form_that_never_met_the_phased_one():
     phased = [path for path in WON if defaults[path].get("phases")]
     assert phased
     for path in phased:
-        assert defaults[path] in [trial["decisions"] for trial in logs.read(path)[0]["trials"]]
+        tried = [Tiling(**trial["decisions"]) for trial in logs.read(path)[0]["trials"]]
+        assert Tiling(**defaults[path]) in tried
 
 
 def test_a_record_without_its_rewrites_gives_other_machine_code():
@@ -119,7 +121,7 @@ def one_of_each_form(paths):
     return list({form(path): path for path in reversed(paths)}.values())
 
 
-SAMPLED = [p for p in WON if p.parent.name in ("znver4", "znver5") or "scaled" in p.stem]
+SAMPLED = [p for p in WON if p.parent.name in ("znver4", "znver5") or "ci16_cf32" not in p.stem]
 REPLAYED = [path for path in WON if path not in SAMPLED] + one_of_each_form(SAMPLED)
 
 
