@@ -227,8 +227,10 @@ static void *check_all(void *floats)
             check(&(struct trial){rx, 1, 2, 900, "direct"}, b, floats, twist);
             check(&(struct trial){rx, 2, 3, 1200, "direct"}, b, floats, twist);
         }
-        for (enum twist twist = PLAIN; twist <= NOISE; twist++)
+        for (enum twist twist = PLAIN; twist <= NOISE; twist++) {
+            check(&(struct trial){rx, 1, 2, 60, "direct"}, b, floats, twist);
             check(&(struct trial){rx, 1 + rx % 2, 9, 5 << 2 * rx, "fft"}, b, floats, twist);
+        }
     }
 #else
     for (size_t i = 0; i < sizeof TRIALS / sizeof *TRIALS; i++)
