@@ -72,7 +72,14 @@ def driver(wanted: ProgramRequest, choices: Sequence[Choice]) -> Built:
     """`compiled.entries` and `take_over`, with the header's slots and the kernels."""
     isa, kernels = wanted.isa, [choice.kernel for choice in choices]
     source = SOURCES[wanted.source] if wanted.source else None
-    made = program.generate(isa, kernels, _costs(wanted), effects=wanted.effects, source=source)
+    made = program.generate(
+        isa,
+        kernels,
+        _costs(wanted),
+        effects=wanted.effects,
+        source=source,
+        counts_clipped=bool(source),
+    )
     sample = kernels[0].sample if kernels else None
     taker = handover.taker(sample, made[f"remember_{sample.name}"] if sample else None, isa)
     families = families_of(kernels)

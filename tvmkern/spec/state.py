@@ -92,7 +92,7 @@ FIELDS = (
     *("planar", "reads_ring", "in_place", "blockwise", "stepped"),
     # What the last split block cost. A host whose threads start together sets `even_parts`.
     *("weighed_for", "weighed_taps", "weight", "even_parts"),
-    "clipped",  # int16 outputs at a limit, in a program with a source; the host may clear it
+    "clipped",  # int16 outputs at a limit, in a program that counts them; the host may clear it
     *FLOATS,
     *DOUBLES,
     *REGIONS,

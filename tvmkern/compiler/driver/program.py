@@ -143,6 +143,7 @@ def generate(
     *,
     effects: bool = True,
     source: Source | None = None,
+    counts_clipped: bool = False,
 ) -> Program:
     """The entries for channels that run on `kernels`, which are listed best first.
 
@@ -168,6 +169,8 @@ def generate(
     set_offset         (state, float64 cycles a sample)
     lay_out_source, fill_source  (memory); see `Source`
     attach_source      (state); see `hosting.attacher`
+
+    `counts_clipped` costs a pass over int16 output, so it is for hosts that read `clipped`.
     """
     advance = motion.advancer(source, isa)
     entries = {
@@ -187,7 +190,7 @@ def generate(
         entries["attach_source"] = hosting.attacher(isa)
     for sample in dict.fromkeys(kernel.sample for kernel in kernels):
         entries |= _sample_functions(
-            kernels, sample, advance if effects else None, costs, isa, bool(source)
+            kernels, sample, advance if effects else None, costs, isa, counts_clipped
         )
     return entries
 
