@@ -4,7 +4,7 @@ from tvm import tirx
 
 from tvmkern.compiler.tir.emit import Expr, Function, integer, pick, splat
 from tvmkern.schedules.gnn.kernel import Job
-from tvmkern.spec.gnn.dense import AddAt, AddRows, Fill, Move, Rectify, SumRows
+from tvmkern.spec.gnn.dense import AddAt, AddRows, Fill, Masked, Move, Rectify, SumRows
 from tvmkern.spec.isa import Isa
 
 
@@ -34,6 +34,19 @@ def add_at(kernel: AddAt, e: Function, job: Job, isa: Isa) -> None:
         x, out = job.x + i * job.x_stride, job.out + job.index[i] * job.width
         for at, lanes in e.spans(integer(0), job.width, isa.lanes):
             out[at] = out.load(at, lanes) + x.load(at, lanes)
+
+
+def masked(kernel: Masked, e: Function, job: Job, isa: Isa) -> None:
+    """Without a branch on the mask, which would often be mispredicted."""
+    i, j = e.variable(integer(0)), e.variable(integer(0))
+    with e.loop_while(lambda: tirx.all(i.value < job.count, j.value < job.chosen)):
+        taken, own = e.let(job.mask[i.value] != 0), job.every[i.value]
+        if kernel.spreads:
+            job.every[i.value] = tirx.Select(taken, job.few[j.value], own)
+        else:
+            job.few[j.value] = own
+        i.value += integer(1)
+        j.value += integer(taken)
 
 
 def sum_rows(kernel: SumRows, e: Function, job: Job, isa: Isa) -> None:

@@ -6,6 +6,7 @@ from tvm import tirx
 
 from tvmkern.compiler.tir.emit import Array, Expr, Function, integer, pick, quotient, splat
 from tvmkern.schedules.gnn.kernel import Job, store
+from tvmkern.schedules.gnn.sparse import is_zero
 from tvmkern.spec.gnn.products import Gemm, Outer, pieces, rows_that_fit
 from tvmkern.spec.isa import LINE, Isa
 
@@ -19,20 +20,34 @@ _Rows = tuple[Array, Array, Expr, int]  # a matrix, an index of its rows, their 
 
 def gemm(kernel: Gemm, e: Function, job: Job, isa: Isa) -> None:
     rows = min(job.decisions["rows"], rows_that_fit(job.decisions["vectors"], isa))
+    row = e.variable(job.first)
+    with e.loop_while(lambda: row.value < job.last):
+        m = row.value
+        with e.when(is_zero(e, job.a + job.a_rows[m] * job.a_stride, kernel.k, isa)):
+            with e.when(job.accumulate.equal(0)):
+                c = job.c + job.c_rows[m] * job.c_stride
+                for at, lanes in e.tiles(kernel.n, isa.lanes):
+                    c[at] = splat(0.0, lanes)
+            row.value = m + 1
+        with e.otherwise():
+            _gemm_rows(kernel, e, job, isa, (m, rows))
+            row.value = m + rows
+
+
+def _gemm_rows(kernel: Gemm, e: Function, job: Job, isa: Isa, cut: _Cut) -> None:
     panel, lines = kernel.panel(isa, job.decisions), -(-min(kernel.k, _PREFETCHED) // LINE)
-    share = -(-lines // -(-kernel.n // panel))
-    with e.range(job.first, job.last, rows) as m:
-        # The last tile repeats its last row: all of c is read before any is written.
-        at = [e.let(tirx.min(m + r, job.last - 1)) for r in range(rows)]
-        a = [job.a + job.a_rows[i] * job.a_stride for i in at]
-        c = [job.c + job.c_rows[i] * job.c_stride for i in at]
-        for column, width in e.tiles(kernel.n, panel):
-            if job.decisions["prefetch"]:  # each panel asks for its share of the next tile
-                with e.range(m + rows, tirx.min(m + 2 * rows, job.last)) as ahead:
-                    start = tirx.min(quotient(column, panel) * share, lines - share) * LINE
-                    job.a.prefetch(job.a_rows[ahead] * job.a_stride + start, share * LINE)
-                    job.c.prefetch(job.c_rows[ahead] * job.c_stride + column, width)
-            _gemm_tile(kernel, e, job, isa, a, c, (column, width))
+    (m, rows), share = cut, -(-lines // -(-kernel.n // panel))
+    # The last tile repeats its last row: all of c is read before any is written.
+    at = [e.let(tirx.min(m + r, job.last - 1)) for r in range(rows)]
+    a = [job.a + job.a_rows[i] * job.a_stride for i in at]
+    c = [job.c + job.c_rows[i] * job.c_stride for i in at]
+    for column, width in e.tiles(kernel.n, panel):
+        if job.decisions["prefetch"]:  # each panel asks for its share of the next tile
+            with e.range(m + rows, tirx.min(m + 2 * rows, job.last)) as ahead:
+                start = tirx.min(quotient(column, panel) * share, lines - share) * LINE
+                job.a.prefetch(job.a_rows[ahead] * job.a_stride + start, share * LINE)
+                job.c.prefetch(job.c_rows[ahead] * job.c_stride + column, width)
+        _gemm_tile(kernel, e, job, isa, a, c, (column, width))
 
 
 def _gemm_tile(
@@ -63,21 +78,29 @@ def outer(kernel: Outer, e: Function, job: Job, isa: Isa) -> None:
     tiles = -(-kernel.k // rows) * -(-kernel.n // panel)
     a, b = (job.a, job.a_rows, job.a_stride, kernel.k), (job.b, job.b_rows, job.b_stride, kernel.n)
     out, offsets = job.out + job.part * job.part_stride, e.local(2 * block, "int64")
-    with e.range(job.first, job.last, block) as start:
-        count = e.let(tirx.min(job.last - start, integer(block)))
-        with e.range(0, count) as m:
-            offsets[2 * m] = job.a_rows[start + m] * job.a_stride
-            offsets[2 * m + 1] = job.b_rows[start + m] * job.b_stride
-        turn = e.variable(integer(0))
-        for (row, height), (column, width) in _tiles(kernel, e, rows, panel):
-            if job.decisions["prefetch"]:
-                following = (start + block, tirx.min(job.last - start - block, integer(block)))
-                for operand in a, b:
-                    share = -(-block * -(-operand[-1] // _BURST) // tiles)
-                    _prefetch(e, operand, following, turn.value * share, share)
-                turn.value += integer(1)
-            tile = [job.a + row, job.b + column, out + (row * kernel.n + column), offsets]
-            _outer_tile(kernel.n, e, tile, count, height, pieces(width, isa.lanes))
+    m = e.variable(job.first)
+    with e.loop_while(lambda: m.value < job.last):
+        found = e.variable(integer(0))
+        with e.loop_while(lambda: tirx.all(m.value < job.last, found.value < block)):
+            left, right = (e.let(index[m.value] * stride) for _, index, stride, _ in (a, b))
+            offsets[2 * found.value], offsets[2 * found.value + 1] = left, right
+            zeros = (
+                is_zero(e, job.a + left, kernel.k, isa),
+                is_zero(e, job.b + right, kernel.n, isa),
+            )
+            found.value += integer(tirx.Not(tirx.any(*zeros)))
+            m.value += integer(1)
+        count, turn = found.value, e.variable(integer(0))
+        following = m.value, e.let(tirx.min(job.last - m.value, integer(block)))
+        with e.when(count > 0):
+            for (row, height), (column, width) in _tiles(kernel, e, rows, panel):
+                if job.decisions["prefetch"]:
+                    for operand in a, b:
+                        share = -(-block * -(-operand[-1] // _BURST) // tiles)
+                        _prefetch(e, operand, following, turn.value * share, share)
+                    turn.value += integer(1)
+                tile = [job.a + row, job.b + column, out + (row * kernel.n + column), offsets]
+                _outer_tile(kernel.n, e, tile, count, height, pieces(width, isa.lanes))
 
 
 def _tiles(kernel: Outer, e: Function, rows: int, panel: int) -> Iterator[tuple[_Cut, _Cut]]:

@@ -15,7 +15,7 @@ from tvmkern.spec.isa import Isa
 from tvmkern.spec.logs import Decisions
 
 Job = SimpleNamespace  # the operands by name, with `first`, `last`, `part` and the `decisions`
-_ELEMENTS = {"f32*": "float32", "i32*": "int32", "u32*": "uint32", "i64*": "int64"}
+_ELEMENTS = {"f32*": "float32", "u8*": "uint8", "i32*": "int32", "u32*": "uint32", "i64*": "int64"}
 
 
 def store(e: Function, accumulate: Expr, sums: list[tuple[Array, Expr, Array]]) -> None:

@@ -31,6 +31,13 @@ def spmm(kernel: Spmm, e: Function, job: Job, isa: Isa) -> None:
         start, end = e.variable(job.indptr[row]), job.indptr[row + 1]
         out = job.out + job.out_rows[row] * job.out_stride
         accumulate, more = e.variable(job.accumulate), e.variable(integer(1))
+        if kernel.mode == "spread":  # looking at its sources costs far less than a row of `out`
+            more.value = integer(job.accumulate.equal(0))
+            edge = e.variable(start.value)
+            with e.loop_while(lambda: tirx.all(edge.value < end, more.value.equal(0))):
+                x = job.x + job.far[edge.value] * job.x_stride
+                more.value = integer(tirx.Not(is_zero(e, x, kernel.width, isa)))
+                edge.value += integer(1)
         with e.loop_while(lambda: more.value != 0):
             stop = e.let(tirx.min(start.value + LONGEST_SUM, end))
             run = Run(start.value, stop, accumulate.value, out)
@@ -75,6 +82,25 @@ def padded(value: Expr, lanes: int) -> Expr:
     return pick([value, splat(0.0, missing)], range(lanes)) if missing else value
 
 
+def is_zero(e: Function, row: Array, width: int, isa: Isa) -> Expr:
+    """A loss on a few nodes leaves most rows of a gradient zero. Others show it at their start."""
+
+    def bits(at: Expr, lanes: int) -> Expr:
+        return tirx.reinterpret(f"uint32x{isa.lanes}", padded(row.load(at, lanes), isa.lanes))
+
+    def none_set(flags: Expr) -> Expr:
+        joined = tirx.call_llvm_pure_intrin("uint32", "llvm.vector.reduce.or", flags)
+        return (joined << tirx.const(1, "uint32")).equal(tirx.const(0, "uint32"))  # or -0
+
+    flags = e.variable(bits(0, min(width, isa.lanes)))
+    zero = e.variable(integer(none_set(flags.value)))
+    with e.when(zero.value != 0):
+        for at, lanes in e.tiles(width, isa.lanes):
+            flags.value = flags.value | bits(at, lanes)
+        zero.value = integer(none_set(flags.value))
+    return zero.value != 0
+
+
 def lane_totals(e: Function, vectors: list[Expr]) -> Expr:
     """One lane for each vector, holding its sum. Their length is a power of two."""
     wanted = len(vectors)
@@ -98,7 +124,12 @@ def sddmm(kernel: Sddmm, e: Function, job: Job, isa: Isa) -> None:
     lanes = min(isa.lanes, 1 << (kernel.width - 1).bit_length())
     with e.range(job.first, job.last) as row:
         g = job.g + job.g_rows[row] * job.g_stride
-        with e.range(job.indptr[row], job.indptr[row + 1]) as edge:
+        first, end = e.variable(job.indptr[row]), job.indptr[row + 1]
+        with e.when(is_zero(e, g, kernel.row_at(kernel.heads - 1) + kernel.width, isa)):
+            for at, count in e.spans(first.value * kernel.heads, end * kernel.heads, isa.lanes):
+                job.out[at] = splat(0.0, count)
+            first.value = end
+        with e.range(first.value, end) as edge:
             x = job.x + job.far[edge] * job.x_stride
             if distance := job.decisions["prefetch"]:
                 span = min(kernel.x_at(kernel.heads - 1) + kernel.width, 16 * LINE)

@@ -3,19 +3,21 @@
 import copy
 import math
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
+from torch_geometric.data import Data
 from torch_geometric.utils import scatter, softmax
 
 from tests.gnn import support
 from tests.gnn.frontend import test_layers
 from tests.gnn.support import HIDDEN, IN, agree, close, compiled, follows, homogeneous
 from tvmkern import gnn
-from tvmkern.gnn import session
+from tvmkern.gnn import small
 from tvmkern.gnn.executor import rows
 from tvmkern.gnn.runtime import memory
 
@@ -47,7 +49,7 @@ def graph(seed=0, nodes=300, count=1000):
 
 
 def heads(x):
-    return x.view(len(x), HEADS, HIDDEN // HEADS)
+    return x.view(len(x), HEADS, x.shape[1] // HEADS)
 
 
 def dot_attention(m, i, j, e, w, index):
@@ -60,6 +62,20 @@ def joined_attention(m, i, j, e, w, index):
     return heads(j) * softmax(scores, index)[..., None]
 
 
+def attention_on_nodes(m, i, j, e, w, index):
+    left, right = ((heads(x) * m.att[..., :3]).mean(-1, keepdim=True) for x in (i, j))
+    weights = softmax((scores := left + right).tanh(), index, num_nodes=400) * scores.sigmoid()
+    return (weights * heads(m.lin(j) + e)).flatten(1) * w[:, None]
+
+
+def attention_in_pieces(m, i, j, e, w, index):
+    """Scores that go through torch, heads of two sizes, and weights that the layer keeps."""
+    m.kept = softmax((i * j * heads(j).sum(-1).repeat_interleave(3, 1)).sum(1).clamp(-2, 2), index)
+    fine = (i * j).view(-1, 3, 2).sum(-1, keepdim=True)
+    across = softmax((i.view(-1, 3, 2) * fine).flatten(1).sum(1), index.flip(0))
+    return (heads(j) + heads(i).sum(-1, keepdim=True)).flatten(1) * (m.kept + across)[:, None]
+
+
 FORMULAS = {
     "weighted": lambda m, i, j, e, w, index: w.view(-1, 1) * j,
     "edge features": lambda m, i, j, e, w, index: F.relu(j + e) * w[:, None],
@@ -68,6 +84,8 @@ FORMULAS = {
     "linear of a join": lambda m, i, j, e, w, index: m.wide(torch.cat([i, j - i, e], 1)),
     "dot attention": dot_attention,
     "joined attention": joined_attention,
+    "attention on nodes": attention_on_nodes,
+    "attention in pieces": attention_in_pieces,
 }
 
 
@@ -194,7 +212,7 @@ NO_FORMULA = {
     "linear": lambda m, i, j, e, w, index: m.lin((i * j).relu()),
     "mul": lambda m, i, j, e, w, index: (heads(j) * heads(e)[:, :1]).flatten(1),
     "getitem": by_mask,
-    "dropout": counted,
+    "rand_like": counted,
     "": lambda m, i, j, e, w, index: Reverse.apply(i * j) + j,
     "TorchScript": lambda m, i, j, e, w, index: SCRIPTED(j * 2),
     "register_hook": hooked,
@@ -254,22 +272,85 @@ def test_numbers_that_change_at_each_call_need_no_new_kernel():
 @pytest.mark.parametrize("name", ["gated", "dot attention"])
 def test_no_tensor_of_edges_by_features_is_made(name, monkeypatch):
     x, edge_index, e, _ = graph(nodes=100, count=20_000)
+    if name == "dot attention":  # its three values for each head would be as many as its features
+        x, e = (each.detach().repeat(1, 3).requires_grad_() for each in (x, e))
     args, sizes, empty = (x, edge_index, e.detach()[:1], None), [], memory.empty
     fast = gnn.compile(Own(FORMULAS[name]), *args, strict=True)
     monkeypatch.setattr(memory, "empty", lambda *s: sizes.append(math.prod(s)) or empty(*s))
     with torch.profiler.profile(profile_memory=True) as profile:
         fast(*args).sum().backward()
     largest = max(event.self_cpu_memory_usage for event in profile.events())
-    assert max(4 * max(sizes), largest) < 4 * 20_000 * HIDDEN
+    assert max(4 * max(sizes), largest) < 4 * 20_000 * x.shape[1]
 
 
 def test_a_small_graph_is_left_to_torch_unless_strict(monkeypatch):
-    monkeypatch.setattr(session, "LEAST_MESSAGES", 50_000)
+    monkeypatch.setattr(small, "LEAST_MESSAGES", 70_000)
     layer = Own(FORMULAS["weighted"])
     for strict, count, fused in ((False, 1000, False), (False, 2000, True), (True, 1000, True)):
         fast = compiled(layer, *(args := graph(count=count)), strict=strict)
         assert ("Sums" in fast(*args).grad_fn.name()) == fused
         assert ("torch was used" in fast.explain()) != fused
+
+
+def test_a_model_with_only_small_work_is_not_watched_until_its_graph_grows(monkeypatch):
+    class Watched(support.Plain):
+        def forward(self, data):
+            self.watched = torch.overrides._get_current_function_mode() is not None
+            return super().forward(
+                data.x, self.edges if self.edges is not None else data.edge_index
+            )
+
+    def on_kernels(data):
+        follows(fast, twin, data)
+        return "Sums" in fast(data).grad_fn.name()
+
+    monkeypatch.setattr(small, "LEAST_MESSAGES", 500_000)
+    model, (few, many) = Watched(), (Data(*homogeneous(0, 300, count)) for count in (100, 3000))
+    model.edges = None
+    twin, fast = copy.deepcopy(model), gnn.compile(model, few)
+    assert not on_kernels(few) and not model.watched and "torch was used" in fast.explain()
+    assert on_kernels(many) and model.watched
+    assert not on_kernels(few)
+    model.edges = twin.edges = many.edge_index
+    assert [on_kernels(few) for _ in range(17)][::16] == [False, True]
+
+
+def test_softmax_is_fused_and_stays_pygs_own_for_everyone_else():
+    def code(m, i, j, e, w, index):
+        with ThreadPoolExecutor(1) as pool:
+            m.elsewhere = pool.submit(softmax, w.detach(), index).result()
+        return dot_attention(m, i, j, e, w, index)
+
+    code_before, args = softmax.__code__, graph()
+    fast = gnn.compile(layer := Own(code), *args, strict=True)
+    assert "EdgeSoftmax(" in fast.explain() and "Listed(" not in fast.explain()
+    with pytest.raises(IndexError):
+        fast(args[0], args[1] - torch.tensor([[1], [0]]), *args[2:])
+    fast(*args)
+    assert softmax.__code__ is code_before
+    assert torch.equal(layer.elsewhere, softmax(args[3], args[1][1]))
+
+
+def test_a_deep_gin_with_batch_norm_is_as_near_to_float64_as_pyg_is():
+    """Its activation is smooth. A ReLU whose input rounds across zero moves a gradient by 1e-3."""
+
+    class Deep(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.convs = torch.nn.ModuleList(
+                Own(lambda m, i, j, e, *_: F.silu(j + e)) for _ in range(5)
+            )
+
+        def forward(self, x, edge_index, e):
+            for conv in self.convs:
+                x = conv.lin(x + conv(x, edge_index, e, None))
+                x = F.silu(F.batch_norm(x, None, None, training=True))
+            return x
+
+    model, (x, edge_index, e, _), weights = Deep(), graph(), torch.randn(300, HIDDEN)
+    runs = gnn.compile(model, x, edge_index, e, strict=True), model, support.in_float64(model)
+    ours, eager, exact = (torch.autograd.grad(run(x, edge_index, e), x, weights)[0] for run in runs)
+    assert (ours - exact).norm() < 2 * (eager - exact).norm() < 1e-4 * exact.norm()
 
 
 def test_a_bad_index_is_an_error():
@@ -317,7 +398,7 @@ SECOND = {
     ),
     **{
         name: lambda name=name: (Own(FORMULAS[name]), graph())
-        for name in ("gated", "dot attention")
+        for name in ("gated", "dot attention", "attention in pieces")
     },
     **{
         name: lambda name=name: test_layers.case(name)

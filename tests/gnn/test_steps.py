@@ -1,19 +1,23 @@
 """What runs beside the layers: dropout, activations, and features that are mostly zeros."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch_geometric import nn as pyg
 
 from tests.gnn import support
-from tests.gnn.support import HIDDEN, OUT, agree, compiled
-from tvmkern.gnn.executor import dropout, rows
+from tests.gnn.frontend.test_layers import case
+from tests.gnn.support import HIDDEN, IN, OUT, agree, compiled
+from tvmkern import gnn
+from tvmkern.gnn.executor import dropout, masks, rows
 from tvmkern.gnn.frontend import functions
 from tvmkern.gnn.runtime.library import library
 from tvmkern.spec import isa
 from tvmkern.spec.gnn.products import SkippingGemm
 
-WORDS = 301
+WORDS, NAN = 301, torch.tensor(torch.nan)
 HERE = [each.name for each in isa.available()]
 
 
@@ -96,6 +100,51 @@ def test_a_link_scorer_runs_on_kernels_and_agrees(monkeypatch):
         agree(fast, model, *args, torch.randint(lowest, 300, (2, count)))
     with pytest.raises(IndexError, match="300"):
         fast(*args, torch.full((2, 9), 300))
+
+
+@pytest.mark.parametrize("name", ["sage", "graph weighted", "gat mean", "transformer edges"])
+def test_a_loss_on_a_few_nodes_agrees_and_so_do_rows_that_only_start_with_zeros(name, order):
+    layer, (x, *rest) = case(name)
+    with torch.no_grad():
+        x[::2, :-1], x[::3], x[100:140] = 0, -0.0, 0
+    fast, chosen = gnn.compile(layer, x, *rest, strict=True), (torch.rand(300) < 0.1)[:, None]
+    for read in (lambda out: out[:7], lambda out: out[-1, -1], lambda out: out * chosen):
+        eager = functools.partial(lambda read, *args: read(layer(*args)), read)
+        eager.parameters = layer.parameters
+        agree(lambda *args, read=read: read(fast(*args)), eager, x, *rest)
+
+
+def test_a_row_with_nan_is_not_taken_for_zeros():
+    layer, (x, edge_index) = case("sage")
+    x = torch.zeros_like(x).index_put_((torch.tensor([0, 299]), torch.tensor([0, IN - 1])), NAN)
+    outs = [run(x, edge_index) for run in (gnn.compile(layer, x, edge_index), layer)]
+    grads = [torch.autograd.grad(out.sum(), layer.lin_r.weight)[0] for out in outs]
+    for got, wanted in (outs, grads):
+        assert wanted.isnan().any() and torch.equal(got.isnan(), wanted.isnan())
+
+
+class Masking(support.Plain):
+    def forward(self, x, edge_index, mask, weights):
+        picked, moved = edge_index[:, mask], edge_index.clone()
+        moved[:, mask], weights[~mask] = picked.flip(0), weights[~mask] * 2
+        moved[0][mask] = moved[0].flip(0)[mask]
+        return self.first(x, moved), picked, moved, weights.clone(), weights.double()[mask]
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_edges_are_picked_and_set_by_a_mask_as_in_torch(share, monkeypatch):
+    monkeypatch.setattr(masks, "LEAST", 1)
+    model, args, weights = Masking(), support.homogeneous(), torch.rand(1000)
+    mask, mine = torch.rand(1000) < share, weights.clone()
+    fast = gnn.compile(model, *args, mask, weights)
+    with torch.profiler.profile() as profile:
+        got = fast(*args, mask, mine)
+    slow = [e.count for e in profile.key_averages() if e.key in ("aten::index", "aten::index_put_")]
+    assert slow == [1]  # on float64
+    torch.testing.assert_close(got[1:], model(*args, mask, weights)[1:], rtol=0, atol=0)
+    assert mine._version == weights._version == 1
+    with pytest.raises(IndexError, match="shape of the mask"):
+        fast(*args, mask[1:], mine)
 
 
 class Product(torch.nn.Module):

@@ -23,30 +23,37 @@ class Ref(int):
         return f"%{int(self)}"
 
 
+_NESTED = (tuple, list, dict, slice)
+
+
 def substitute(template: Any, convert: Callable[[Any], Any], kind: Any = Ref) -> Any:
     """`template` with each instance of `kind` converted, through plain containers and slices."""
     if isinstance(template, kind):
         return convert(template)
-    if type(template) is tuple:
-        return tuple([substitute(item, convert, kind) for item in template])
-    if type(template) is slice:
+    if not isinstance(template, _NESTED):
+        return template
+    if isinstance(template, slice):
         return slice(*substitute((template.start, template.stop, template.step), convert, kind))
     if isinstance(template, dict):
         result: Any = template.copy()
         for key, value in template.items():
             result[key] = substitute(value, convert, kind)
         return result
-    if isinstance(template, list | tuple):
-        items = [substitute(item, convert, kind) for item in template]
-        return getattr(type(template), "_make", type(template))(items)
-    return template
+    items = [substitute(item, convert, kind) for item in template]
+    return getattr(type(template), "_make", type(template))(items)
 
 
 def collect(template: Any, kind: Any = Ref) -> list[Any]:
     """The instances of `kind` in `template`, in order: by default, the values that it names."""
-    found: list[Any] = []
-    substitute(template, found.append, kind)
-    return found
+    found, waiting = [], [template]
+    while waiting:
+        if isinstance(item := waiting.pop(), _NESTED):
+            if isinstance(item, slice):
+                item = item.start, item.stop, item.step
+            waiting += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, kind):
+            found.append(item)
+    return found[::-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -346,7 +353,7 @@ class Copy(Inner):
 
 @dataclass(frozen=True, eq=False)
 class Listed(Inner):
-    """For each edge of the list and each of `heads`, the sum of `width` wide values.
+    """Narrow values, one for each of `heads`, in the order of the edge list.
 
     It is the only term of a `Sum` that has a row for each edge.
     """
@@ -354,7 +361,6 @@ class Listed(Inner):
     graph: Ref
     x: Ref
     heads: int
-    width: int
     weights: None = None
 
 

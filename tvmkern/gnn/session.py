@@ -1,7 +1,6 @@
 """Running a model: its own Python, with its layers and some of torch's calls sent to kernels."""
 
 import functools
-import math
 import threading
 import warnings
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 from torch_geometric import nn as pyg
 
-from tvmkern.gnn import ir
+from tvmkern.gnn import small
 from tvmkern.gnn.executor import kept
 from tvmkern.gnn.frontend import modules, redirect
 from tvmkern.gnn.live.mode import Live
@@ -19,8 +18,8 @@ from tvmkern.gnn.report import Report
 from tvmkern.gnn.runtime.library import Library
 from tvmkern.gnn.unit import Unit
 
-# In values: torch takes about 2 ns for each, and 64 ns for an edge; launches take about 0.8 ms.
-_EDGE_COST, LEAST_MESSAGES = 32, 400_000
+# In torch these take so few steps that they can be quicker than their own programs.
+_LIGHT = (pyg.SAGEConv, pyg.GraphConv)
 
 
 class _Thread(threading.local):
@@ -45,9 +44,10 @@ class Session:
         self.report = Report(model)  # of the latest call
         self.programs = Programs(library, without)
         self.units: dict[torch.nn.Module, Unit] = {}
-        self.verdicts: dict[torch.nn.Module, str | None] = {}  # as in the latest report of each
+        # Of each layer: why it runs as PyG, as in its latest report, and the steps of its message.
+        self.verdicts: dict[torch.nn.Module, tuple[str | None, int]] = {}
         self.skips = not strict  # whether messages on small graphs are left to torch
-        self.warns = True
+        self.warns, self._idle = True, small.Idle()
         self.told: set[str] = set()  # what the user has been warned of
 
     def run(
@@ -56,32 +56,38 @@ class Session:
         """`function(*args, **kwargs)`, with the layers in `top` compiled."""
         if _thread.session is self:
             return function(*args, **kwargs)
-        call, before = _Call(self), _thread.session
-        _thread.session = self
+        before, _thread.session = _thread.session, self
+        try:
+            # `checkpoint` runs its function twice, and must find the same steps.
+            if not self.skips or kept.saved_tensor_hooks():
+                return self._watch(_Call(self), top, function, args, kwargs)
+            key, size = (function, top.training), small.size_of((args, kwargs))
+            if self._idle.covers(key, size):
+                return function(*args, **kwargs)
+            result = self._watch(call := _Call(self), top, function, args, kwargs)
+            self._idle.note(key, size, call.was_idle())
+            return result
+        finally:
+            _thread.session = before
+
+    def _watch(self, call: "_Call", top: Any, function: Any, args: Any, kwargs: Any) -> Any:
         try:
             with redirect.Redirect(call.handlers(top)), kept.watching(), call.live:
                 return function(*args, **kwargs)
         finally:
-            _thread.session = before
             if call.report.layers or call.report.aggregated:
                 self.report = call.report
-
-
-def _is_small(args: Any, kwargs: Any) -> bool:
-    """Whether torch would pass these messages sooner than a kernel could be launched."""
-    with torch._C.DisableTorchFunction():
-        edges = args[0] if args else kwargs.get("edge_index")
-        if type(edges) is not torch.Tensor or edges.layout != torch.strided or edges.dim() != 2:
-            return False
-        given = ir.collect((args[1:], kwargs), torch.Tensor)
-        widest = max([math.prod(x.shape[1:]) for x in given if x is not edges], default=1)
-        return edges.shape[1] * (_EDGE_COST + widest) < LEAST_MESSAGES
 
 
 class _Call:
     def __init__(self, session: Session) -> None:
         self._session, self.report = session, Report(session.model)
         self.live = Live(Runner(session.programs, self.report))
+
+    def was_idle(self) -> bool:
+        """Whether all of its work was too small for kernels."""
+        report = self.report
+        return not (report.programs or self.live.gained) and report.layers.keys() <= report.small
 
     def handlers(self, module: torch.nn.Module, whole: bool = True) -> redirect.Handlers:
         """For the layers in a module; unless it may run as a `whole`, for its Python."""
@@ -101,6 +107,8 @@ class _Call:
 
     def _forward(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         session, report = self._session, self.report
+        if type(module) in _LIGHT and self._is_small(module, args[1:], (args, kwargs)):
+            return self._in_torch(module, "forward", args, kwargs)
         if not (refusal := self.live.obstacle()):
             if (unit := session.units.get(module)) is None:
                 unit = Unit(module, session.model, session.library, session.without)
@@ -109,6 +117,8 @@ class _Call:
             if version.executor and version.traced:
                 report.programs[version.executor] = module, version.traced.program
                 report.layers = dict.fromkeys(version.traced.layers) | report.layers
+                if type(module) in _LIGHT:
+                    session.verdicts[module] = None, small.TRACED
                 return result
             refusal = version.refusal
         if not isinstance(module, pyg.MessagePassing):
@@ -116,16 +126,27 @@ class _Call:
         with redirect.Redirect(self.handlers(module, whole=False)):
             return redirect.original(module)(*args, **kwargs)
 
+    def _is_small(self, layer: torch.nn.Module, rest: tuple, given: Any) -> bool:
+        """The edges are the first of the `rest` of its arguments, or else a keyword."""
+        if not self._session.skips or layer not in self._session.verdicts:
+            return False
+        edges = rest[0] if rest else given[1].get("edge_index")
+        return small.has_few_messages(edges, given, self._session.verdicts[layer][1])
+
+    def _in_torch(self, layer: torch.nn.Module, name: str, args: Any, kwargs: Any) -> Any:
+        self.report.small.add(layer)
+        self.report.layers.setdefault(layer, self._session.verdicts[layer][0])
+        with self.live.paused():
+            return redirect.original(layer, name)(*args, **kwargs)
+
     def _propagate(self, layer: torch.nn.Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
         session, report = self._session, self.report
-        if session.skips and layer in session.verdicts and _is_small(args, kwargs):
-            report.small.add(layer)
-            report.layers.setdefault(layer, session.verdicts[layer])
-            with self.live.paused():
-                return redirect.original(layer, name)(*args, **kwargs)
-        result, reason = self.live.propagate(layer, name, args, kwargs)
+        if self._is_small(layer, args, (args, kwargs)):
+            return self._in_torch(layer, name, args, kwargs)
+        result, reason, steps = self.live.propagate(layer, name, args, kwargs)
         if name == "propagate":
-            session.verdicts[layer] = report.layers[layer] = report.layers.get(layer) or reason
+            report.layers[layer] = report.layers.get(layer) or reason
+            session.verdicts[layer] = report.layers[layer], steps
             if reason:
                 self._tell(layer, reason)
         return result

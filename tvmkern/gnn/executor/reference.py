@@ -81,7 +81,7 @@ class _Sum:
                 folded = (weight * self._part(op.att, 0, op.heads, op.width, 1)).sum(1)
                 return self._given[op.x] @ folded.T
             case ir.Listed():
-                return self._edges(op, op.x, op.width).sum(2)
+                return self._edges(op, op.x, 1).squeeze(2)
             case ir.Spmm() | ir.Reduce():
                 copy = self._ops[op.messages] if isinstance(op, ir.Reduce) else op
                 (src, dst), wide = self._ends(copy), isinstance(self._ops[copy.x], ir.OnEdges)
@@ -124,7 +124,8 @@ class _Sum:
                 members = [(copy, op), *self._others(op)]
                 scores = [self._edges(each, softmax.values, 1) for each, softmax in members]
                 dst = torch.cat([self._ends(each)[1] for each, _ in members])
-                return utils.softmax(torch.cat(scores), dst, None, self._rows)[: len(scores[0])]
+                nodes = self._given[copy.graph].destinations
+                return utils.softmax(torch.cat(scores), dst, None, nodes)[: len(scores[0])]
         name = (
             op.name if type(op) is ir.EdgeFunction else "add" if type(op) is ir.EdgeAdd else "mul"
         )

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import torch
+from torch_geometric import Index
 
 from tvmkern.gnn import ir
 from tvmkern.gnn.executor.stage import is_mostly_zero
@@ -23,6 +24,7 @@ def named(*names: str) -> list[Any]:
     return [each if callable(each) else each.__get__ for each in usable]  # type: ignore[union-attr]
 
 
+@functools.lru_cache(maxsize=4096)
 def name_of(function: Any) -> str:
     """The name of a function, method or property, without the underscores of an operator's."""
     name = getattr(function, "__name__", str(function))
@@ -54,6 +56,14 @@ def is_floats(value: Any) -> bool:
     return plain and value.dtype == torch.float32 and value.is_cpu and not value.is_nested
 
 
+def vector(index: Any) -> torch.Tensor | None:
+    """It as a plain tensor, if it is a vector of indices."""
+    index = index.as_tensor() if type(index) is Index else index
+    plain = type(index) is torch.Tensor and index.layout == torch.strided and index.is_cpu
+    integers = plain and index.dtype in (torch.int64, torch.int32)
+    return index if integers and index.dim() == 1 else None
+
+
 def is_linear(k: int, weight: Any, bias: Any) -> bool:
     """Whether these are the usual weight and bias for a `linear` of `k` features."""
     usual = is_floats(weight) and weight.dim() == 2 and weight.shape[1] == k and weight.numel() > 0
@@ -62,7 +72,7 @@ def is_linear(k: int, weight: Any, bias: Any) -> bool:
 
 LEAST_PRODUCT = 1 << 22  # multiply-adds: 0.1 ms, about what a launch costs beyond torch's call
 # Rows for each column of the narrower side. With fewer, packing the weights is not repaid. Only a
-# part of a dense product's time is saved, so it must also be a few times the least.
+# part of a dense product's time is saved, so it must also be twice the least.
 _LEAST_ROWS = 24
 
 
@@ -71,11 +81,11 @@ def is_large_linear(x: Any, weight: Any, bias: Any = None) -> bool:
     usual = is_floats(x) and x.dim() == 2 and is_linear(x.shape[1], weight, bias)
     if not usual or (work := x.numel() * max(len(weight), 8)) < LEAST_PRODUCT:
         return False
-    tall = len(x) >= _LEAST_ROWS * min(weight.shape) and work >= 4 * LEAST_PRODUCT
+    tall = len(x) >= _LEAST_ROWS * min(weight.shape) and work >= 2 * LEAST_PRODUCT
     return tall or (x.shape[1] in SKIPPED_WIDTHS and is_mostly_zero(x))
 
 
 def transformed() -> bool:
     """Whether torch is doing something with this call that a kernel would not take part in."""
     forward_mode = torch.autograd.forward_ad._current_level >= 0
-    return forward_mode or torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()
+    return forward_mode or torch._C._are_functorch_transforms_active() or torch._C._is_tracing()

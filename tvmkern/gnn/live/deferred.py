@@ -91,6 +91,7 @@ class Scope:
         self.given = set(map(id, given))  # the tensors whose rows are deferred
         self.dst = dst  # the key of the destinations' index, if it is known
         self.fused = False  # whether a kernel made the messages as it summed them
+        self.steps = 0  # of torch, that were deferred
         self.widest = 0  # the columns of the widest features
         self.stops: list[tuple[int, str]] = []  # columns that had to be worked out, and why
         self._hooks = kept.saved_tensor_hooks()
@@ -98,10 +99,12 @@ class Scope:
 
     def defer(self, value: Value, edges: int) -> Deferred:
         """A tensor that stands for `value`."""
-        read = (tensor for each in value.steps(past_real=True) for tensor in each.tensors)
-        trained = {id(t): t for t in read if t.requires_grad} if self.recording else {}
-        tensor = _link(value, edges, *trained.values()) if trained else _empty((edges, *value.tail))
+        if self.recording and value.trained:
+            tensor = _link(value, edges, *value.trained.values())
+        else:
+            tensor = _empty((edges, *value.tail))
         tensor.pending, tensor.scope = value, self
+        self.steps += 20 if value.kind == "softmax" else 1
         self._made.append(weakref.ref(tensor))
         return tensor
 
@@ -138,8 +141,8 @@ class Scope:
 
     def close(self, layer: torch.nn.Module) -> None:
         """Work out what the layer has kept."""
-        for value in self._waiting():
-            self.real(value)
-        if any(ref() is not None for ref in self._made):
+        if [ref for ref in self._made if ref() is not None]:
+            for value in self._waiting():
+                self.real(value)
             fields = vars(layer)
             fields.update({k: made_real(v) for k, v in fields.items() if type(v) is Deferred})

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch_geometric import EdgeIndex, Index
+from torch_geometric import EdgeIndex
 
 from tvmkern.gnn import ir
-from tvmkern.gnn.executor import dropout, kept, rows
+from tvmkern.gnn.executor import dropout, kept, masks, rows
 from tvmkern.gnn.frontend import functions, modules, redirect
-from tvmkern.gnn.frontend.functions import is_floats
+from tvmkern.gnn.frontend.functions import is_floats, vector
 from tvmkern.gnn.frontend.layers.call import AGGREGATIONS
-from tvmkern.gnn.live import operations
+from tvmkern.gnn.live import operations, softmax
 from tvmkern.gnn.live.deferred import Deferred, Scope, made_real
 from tvmkern.gnn.live.programs import Runner
 from tvmkern.gnn.live.values import Value, key_of
@@ -25,16 +25,8 @@ _PRODUCTS: dict[str, ir.Reduction] = {
     "torch_sparse.spmm_sum": "sum",
     "torch_sparse.spmm_mean": "mean",
 }
+_REPAYS = 1 << 15  # values
 _SPARSE = (torch.sparse_coo, torch.sparse_csr)
-
-
-def _vector(index: Any) -> torch.Tensor | None:
-    """It as a plain tensor, if it is a vector of indices."""
-    index = index.as_tensor() if type(index) is Index else index
-    plain = type(index) is torch.Tensor and index.layout == torch.strided and index.is_cpu
-    return (
-        index if plain and index.dim() == 1 and index.dtype in (torch.int64, torch.int32) else None
-    )
 
 
 def _has_rows(x: Any) -> bool:
@@ -64,6 +56,7 @@ class Live(torch.overrides.TorchFunctionMode):
         self._runner, self._library = runner, runner.library
         self._hooks = kept.saved_tensor_hooks()
         self._scopes: list[Scope] = []
+        self.gained = False  # whether a handler has had enough work to repay the mode
 
     def obstacle(self) -> str | None:
         """Why no kernel may run at this moment."""
@@ -91,25 +84,33 @@ class Live(torch.overrides.TorchFunctionMode):
                 if func in operations.QUESTIONS and args and type(args[0]) is Deferred:
                     real = args[0].pending.real
                     return func(args[0] if real is None else real, *args[1:], **kwargs)
-                args, kwargs = ir.substitute((args, kwargs), self._current, Deferred)
-                if ir.collect((args, kwargs), Deferred):
-                    if (
-                        result := self._deferred(func, handler, args, kwargs)
-                    ) is not NotImplemented:
+                given = ir.collect((args, kwargs), Deferred)
+                if not all(map(self._is_waiting, given)):
+                    args, kwargs = ir.substitute((args, kwargs), self._current, Deferred)
+                    given = ir.collect((args, kwargs), Deferred)
+                if given:
+                    result = self._deferred(func, handler, args, kwargs, given)
+                    if result is not NotImplemented:
                         return result
                     args, kwargs = made_real((args, kwargs), functions.name_of(func))
-        self._before_change(functions.written(func, args, kwargs))
+        if writes or kwargs:
+            self._before_change(functions.written(func, args, kwargs))
         if not handler or self.obstacle():
             return func(*args, **kwargs)
         result = operations.call(handler, self, *args, **kwargs)
+        self.gained = self.gained or (type(result) is torch.Tensor and result.numel() >= _REPAYS)
         return func(*args, **kwargs) if result is NotImplemented else result
 
-    def _current(self, tensor: Deferred) -> torch.Tensor:
-        """The tensor, if it is still to come and of the innermost scope, and else its value."""
-        waiting = tensor.pending.real is None and self._scopes[-1:] == [tensor.scope]
-        return tensor if waiting else tensor.scope.real(tensor.pending)
+    def _is_waiting(self, tensor: Deferred) -> bool:
+        """Whether it is still to come, and of the innermost scope."""
+        return tensor.pending.real is None and self._scopes[-1:] == [tensor.scope]
 
-    def _deferred(self, func: Any, handler: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _current(self, tensor: Deferred) -> torch.Tensor:
+        return tensor if self._is_waiting(tensor) else tensor.scope.real(tensor.pending)
+
+    def _deferred(
+        self, func: Any, handler: Any, args: Any, kwargs: dict[str, Any], given: list[Deferred]
+    ) -> Any:
         if self.obstacle():
             return NotImplemented
         scope = self._scopes[-1]
@@ -117,7 +118,7 @@ class Live(torch.overrides.TorchFunctionMode):
             self._before_change(args[:1])
             same_mode = torch.is_grad_enabled() == scope.recording
             return operations.call(handler, self, *args, **kwargs) if same_mode else NotImplemented
-        return operations.apply(scope, func, args, kwargs)
+        return operations.apply(scope, func, args, kwargs, given)
 
     def _before_change(self, tensors: list[torch.Tensor]) -> None:
         for memory in filter(None, map(kept.memory_of, tensors)):
@@ -125,18 +126,21 @@ class Live(torch.overrides.TorchFunctionMode):
             for scope in self._scopes:
                 scope.before_change(memory)
 
-    def propagate(self, layer: Any, name: str, args: Any, kwargs: Any) -> tuple[Any, str | None]:
-        """Run that method of a layer. Gives its result, and why its messages were not fused."""
+    def propagate(self, layer: Any, name: str, args: Any, kwargs: Any) -> tuple[Any, Any, int]:
+        """Run that method of a layer. Gives its result, why its messages were not fused if they
+        were not, and how many steps they would take torch.
+        """
         method = redirect.original(layer, name)
         if obstacle := self.obstacle():
-            return method(*args, **kwargs), obstacle
+            return method(*args, **kwargs), obstacle, 1
         with torch._C.DisableTorchFunction():
             edges, dst = args[0] if args else kwargs.get("edge_index"), None
             edges = edges.as_tensor() if type(edges) is EdgeIndex else edges
             if type(edges) is torch.Tensor and edges.layout == torch.strided and edges.dim() == 2:
                 dst = key_of(edges[-1 if layer.flow == "source_to_target" else 0])
             given = ir.collect((args[1:], kwargs), torch.Tensor)
-        joins = () if layer.aggr_module is None else layer.aggr_module.modules()
+        join = layer._modules.get("aggr_module")
+        joins = () if join is None else join.modules() if join._modules else (join,)
         handlers: redirect.Handlers = {
             (each, "forward"): functools.partial(self._aggregate, each)
             for each in joins
@@ -146,7 +150,7 @@ class Live(torch.overrides.TorchFunctionMode):
         self._scopes.append(scope)
         self._runner.layer = layer
         try:
-            with redirect.Redirect(handlers):
+            with redirect.Redirect(handlers), softmax.overridable:
                 result = method(*args, **kwargs)
         finally:
             self._scopes.pop()
@@ -154,23 +158,23 @@ class Live(torch.overrides.TorchFunctionMode):
         with torch._C.DisableTorchFunction():
             result = made_real(result)
             scope.close(layer)
-            return result, _reason(layer, scope, given)
+            return result, _reason(layer, scope, given), scope.steps
 
     def _aggregate(self, module: Any, x: Any, index: Any = None, *rest: Any, **options: Any) -> Any:
         with torch._C.DisableTorchFunction():
-            if type(x) is Deferred and self._current(x) is x and not self.obstacle():
-                vector, count = _vector(index), options.get("dim_size", -1)
-                usual = vector is not None and len(vector) == len(x) and count not in (None, -1)
+            if type(x) is Deferred and self._is_waiting(x) and not self.obstacle():
+                at, count = vector(index), options.get("dim_size", -1)
+                usual = at is not None and at.shape == x.shape[:1] and count not in (None, -1)
                 first_axis = options.get("dim", -2) in (0, -x.dim())
                 if usual and first_axis and torch.is_grad_enabled() == x.scope.recording:
-                    return self._reduce(x, vector, int(count), AGGREGATIONS[type(module)])
+                    return self._reduce(x, at, int(count), AGGREGATIONS[type(module)])
         return redirect.original(module)(x, index, *rest, **options)
 
     def _reduce(self, x: Any, index: Any, count: int, how: ir.Reduction) -> torch.Tensor:
         x.scope.fused = True
         # What the layer keeps will be worked out anyway, so the kernels may as well read it.
-        for held in [*vars(self._runner.layer).values()]:
-            if type(held) is Deferred and held.pending in [*x.pending.steps()][1:]:
+        for held in [v for v in vars(self._runner.layer).values() if type(v) is Deferred]:
+            if held.pending in x.pending.steps()[1:]:
                 x.scope.real(held.pending)
         if x.pending.kind == "cat":
             x.scope.stop(x.pending, "cat")
@@ -182,19 +186,25 @@ class Live(torch.overrides.TorchFunctionMode):
         drops = training and not inplace and type(p) is float and is_floats(x)
         return dropout.dropout(x, p, self._library) if drops else NotImplemented
 
+    def _softmax(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._scopes:
+            return NotImplemented
+        with torch._C.DisableTorchFunction():
+            return operations.apply(self._scopes[-1], softmax.softmax, args, kwargs, [])
+
     def _linear(self, input: Any, weight: Any, bias: Any = None) -> Any:
         large = functions.is_large_linear(input, weight, bias)
         return self._runner.linear(input, weight, bias) if large else NotImplemented
 
     def _index_select(self, x: Any, dim: Any, index: Any) -> Any:
-        if not _has_rows(x) or dim not in (0, -x.dim()) or (index := _vector(index)) is None:
+        if not _has_rows(x) or dim not in (0, -x.dim()) or (index := vector(index)) is None:
             return NotImplemented
         scope = self._scopes[-1] if self._scopes else None
         if scope and id(x) in scope.given and torch.is_grad_enabled() == scope.recording:
             value = Value("rows", tuple(x.shape[1:]), tensors=(x, index))
             scope.widest = max(scope.widest, value.columns)
             with torch._C.DisableTorchFunction():
-                return scope.defer(value, len(index))
+                return scope.defer(value, index.shape[0])
         return self._take(x, index)
 
     def _take(self, x: torch.Tensor, index: torch.Tensor) -> Any:
@@ -205,10 +215,13 @@ class Live(torch.overrides.TorchFunctionMode):
 
     def _getitem(self, x: Any, key: Any) -> Any:
         if type(key) is not torch.Tensor or not _has_rows(x) or x.dim() < 2:
-            return NotImplemented
+            return masks.pick(x, key, self._library)
         if key.dtype == torch.bool and key.shape == x.shape[:1] and key.is_cpu:
             key = key.nonzero().view(-1)
-        return NotImplemented if _vector(key) is None else self._take(x, key)
+        return NotImplemented if vector(key) is None else self._take(x, key)
+
+    def _setitem(self, x: Any, key: Any, value: Any) -> Any:
+        return masks.put(x, key, value, self._library)
 
     def _embedding(self, index: Any, weight: Any, **options: Any) -> Any:
         plain = all(
@@ -216,11 +229,11 @@ class Live(torch.overrides.TorchFunctionMode):
             for name, option in options.items()
             if name != "norm_type"
         )
-        usual = plain and _vector(index) is not None and is_floats(weight) and weight.dim() == 2
+        usual = plain and vector(index) is not None and is_floats(weight) and weight.dim() == 2
         return self._take(weight, index) if usual else NotImplemented
 
     def _index_add(self, out: Any, dim: Any, index: Any, source: Any) -> Any:
-        if not is_floats(out) or not _has_rows(source) or (index := _vector(index)) is None:
+        if not is_floats(out) or not _has_rows(source) or (index := vector(index)) is None:
             return NotImplemented
         if dim not in (0, -out.dim()) or source.shape != (len(index), *out.shape[1:]):
             return NotImplemented
@@ -282,8 +295,10 @@ class Live(torch.overrides.TorchFunctionMode):
 _HANDLERS: dict[Any, Callable[..., Any]] = {
     F.dropout: Live._dropout,
     F.linear: Live._linear,
+    softmax.softmax: Live._softmax,
     F.embedding: Live._embedding,
     torch.Tensor.__getitem__: Live._getitem,
+    torch.Tensor.__setitem__: Live._setitem,
     torch.Tensor.index_add_: Live._index_add,
     torch.Tensor.scatter_add_: Live._scatter_add,
     torch.Tensor.scatter_reduce_: Live._scatter_reduce,

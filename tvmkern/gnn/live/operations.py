@@ -10,12 +10,16 @@ import torch
 import torch.nn.functional as F
 
 from tvmkern.gnn import ir
+from tvmkern.gnn.executor import dropout
 from tvmkern.gnn.frontend import functions
 from tvmkern.gnn.live.deferred import Deferred, Scope
+from tvmkern.gnn.live.softmax import softmax
 from tvmkern.gnn.live.values import Value, afresh, key_of
 
-_LONGEST = 40  # steps; each operand's gradient works them all out again
+_LONGEST = 64  # steps; each operand's gradient works them all out again
+_MOST_HEADS = 32  # a softmax of more columns is one of features, which it would have to store
 _ZERO = torch.zeros((), dtype=torch.float32)
+_OPERANDS = (torch.Tensor, int, float)
 _TABLE: dict[Any, Callable[..., Any]] = {}
 QUESTIONS = set(
     functions.named(
@@ -48,15 +52,13 @@ def call(handler: Any, *args: Any, **kwargs: Any) -> Any:
     return handler(*args, **kwargs) if fits else NotImplemented
 
 
-def apply(scope: Scope, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The result of a call whose deferred tensors all belong to `scope`, and are still to come."""
-    if (handler := _TABLE.get(func)) is None or torch.is_grad_enabled() != scope.recording:
+def apply(scope: Scope, func: Any, args: Any, kwargs: dict[str, Any], given: list[Deferred]) -> Any:
+    """The result of a call whose deferred tensors, those `given`, are of `scope` and to come."""
+    handler, size = _TABLE.get(func), sum([each.pending.size for each in given])
+    if handler is None or size >= _LONGEST or torch.is_grad_enabled() != scope.recording:
         return NotImplemented
     result = call(handler, scope, func, *args, **kwargs)
-    if not isinstance(result, Value):
-        return result
-    edges = len(ir.collect((args, kwargs), Deferred)[0])
-    return scope.defer(result, edges) if result.size <= _LONGEST else NotImplemented
+    return scope.defer(result, given[0].shape[0]) if type(result) is Value else result
 
 
 def _blank(tensor: Any) -> Any:
@@ -80,8 +82,43 @@ def _itself(_: Scope, func: Any, x: Any) -> Any:
 
 
 @_for("dropout")
-def _dropout(_: Scope, func: Any, x: Any, p: float, training: bool, inplace: bool = False) -> Any:
-    return x if p == 0 or (not training and 0 < p <= 1) else NotImplemented
+def _dropout(
+    scope: Scope, func: Any, x: Any, p: float, training: bool, inplace: bool = False
+) -> Any:
+    if p == 0 or (not training and 0 < p <= 1):
+        return x
+    steps = x.pending.steps()  # torch draws in the order of memory, which follows the operands'
+    in_order = all(s.tensors[0].is_contiguous() for s in steps if s.kind == "edge")
+    if inplace or type(p) is not float or not 0 < p < 1 or not in_order or x.pending.kind == "cat":
+        return NotImplemented
+    factors, tail = dropout.factors(x.shape, p, scope.runner.library), x.pending.tail
+    return Value("mul", tail, (x.pending, Value("edge", tail, tensors=(factors,))))
+
+
+def _softmax(
+    scope: Scope,
+    func: Any,
+    src: Any,
+    index: Any = None,
+    ptr: Any = None,
+    num_nodes: Any = None,
+    dim: int = 0,
+) -> Any:
+    if not (type(src) is Deferred or functions.is_floats(src)) or ptr is not None or dim != 0:
+        return NotImplemented
+    index, tail = functions.vector(index), tuple(src.shape[1:])
+    if index is None or index.shape != src.shape[:1] or not 0 < math.prod(tail) <= _MOST_HEADS:
+        return NotImplemented
+    scores = src.pending if type(src) is Deferred else Value("edge", tail, tensors=(src,))
+    if num_nodes is None:  # any count will do, and with that of the features they can be read
+        picked = (each.tensors for each in scores.steps() if each.kind == "rows")
+        num_nodes = next((len(x) for x, at, *_ in picked if key_of(at) == key_of(index)), None)
+    if num_nodes is None:
+        num_nodes = int(index.max()) + 1 if index.numel() else 0
+    return scope.defer(Value("softmax", tail, (scores,), (index,), int(num_nodes)), len(index))
+
+
+_TABLE[softmax] = _softmax
 
 
 @_for("view", "reshape", "unsqueeze", "squeeze", "flatten", "unflatten")
@@ -121,7 +158,7 @@ def _pow(scope: Scope, func: Any, x: Any, exponent: Any) -> Any:
 def _leaky(_: Scope, func: Any, x: Any, negative_slope: Any = 0.01, inplace: bool = False) -> Any:
     if inplace or type(negative_slope) not in (int, float):
         return NotImplemented
-    return Value("leaky_relu", x.pending.tail, (x.pending,), slope=float(negative_slope))
+    return Value("leaky_relu", x.pending.tail, (x.pending,), number=float(negative_slope))
 
 
 @_for("elu")
@@ -142,7 +179,7 @@ def _softplus(scope: Scope, func: Any, x: Any, beta: float = 1, threshold: float
 def _operand(scope: Scope, x: Any, shape: tuple[int, ...]) -> Value | None:
     """What is broadcast to `shape`, if a kernel can read it so."""
     if type(x) is Deferred:
-        if x.shape == shape:
+        if x.shape == shape or (x.pending.kind != "cat" and _is_narrow(x.shape, shape)):
             return x.pending
         x = scope.real(x.pending, "a broadcast")
     if not isinstance(x, torch.Tensor):
@@ -151,31 +188,41 @@ def _operand(scope: Scope, x: Any, shape: tuple[int, ...]) -> Value | None:
         x = x if x.is_complex() else x.float()
     if not functions.is_floats(x):
         return None
-    if x.dim() < len(shape) or len(x) != shape[0]:
+    if x.dim() < len(shape) or x.shape[0] != shape[0]:
         return Value("shared", shape[1:], tensors=(x,))
-    tail = tuple(x.shape[1:])
-    kept = max((axis + 1 for axis, length in enumerate(tail) if length != 1), default=0)
-    return Value("edge", tail, tensors=(x,)) if tail[:kept] == shape[1 : 1 + kept] else None
+    fits = x.shape == shape or _is_narrow(x.shape, shape)
+    return Value("edge", tuple(x.shape[1:]), tensors=(x,)) if fits else None
+
+
+def _is_narrow(own: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    """Whether it is `shape` with the last axes cut to a length of 1."""
+    kept = len(own)
+    while kept > 1 and own[kept - 1] == 1:
+        kept -= 1
+    return len(own) == len(shape) and own[:kept] == shape[:kept]
 
 
 def _broadcast(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...] | None:
-    rank = max(len(left), len(right))
-    pairs = list(zip(*((1,) * (rank - len(each)) + each for each in (left, right)), strict=True))
-    fits = all(a == b or 1 in (a, b) for a, b in pairs)
-    return tuple(b if a == 1 else a for a, b in pairs) if fits else None
+    left, right = (1,) * (len(right) - len(left)) + left, (1,) * (len(left) - len(right)) + right
+    shape = []
+    for one, other in zip(left, right, strict=True):
+        if one != other and 1 not in (one, other):
+            return None
+        shape.append(other if one == 1 else one)
+    return tuple(shape)
 
 
 @_for("add", "radd", "sub", "rsub", "mul", "rmul", "div", "truediv", "rdiv", "rtruediv")
 def _binary(scope: Scope, func: Any, left: Any, right: Any) -> Any:
+    if not (isinstance(left, _OPERANDS) and isinstance(right, _OPERANDS)):
+        return NotImplemented
+    shape = _broadcast(tuple(getattr(left, "shape", ())), tuple(getattr(right, "shape", ())))
+    first: Any = left if type(left) is Deferred else right
     name = functions.name_of(func)
-    pair = (right, left) if name[0] == "r" else (left, right)
-    if not all(isinstance(each, torch.Tensor | int | float) for each in pair):
+    if shape is None or first.dim() != len(shape) or first.shape[0] != shape[0] or 0 in shape[1:]:
         return NotImplemented
-    shape = _broadcast(*(tuple(getattr(each, "shape", ())) for each in pair))
-    whole = [each.pending for each in pair if type(each) is Deferred and each.shape == shape]
-    if shape is None or not whole:
-        return NotImplemented
-    one, other = (_operand(scope, each, shape) for each in pair)
+    left, right = (right, left) if name[0] == "r" else (left, right)
+    one, other = _operand(scope, left, shape), _operand(scope, right, shape)
     if one is None or other is None:
         return NotImplemented
     if "cat" in (one.kind, other.kind):
@@ -212,10 +259,10 @@ def _cat(scope: Scope, func: Any, tensors: Any, dim: int = 0) -> Any:
 def _product(scope: Scope, x: Value, weight: torch.Tensor, bias: Any) -> Value | None:
     """A product with weights, moved to the nodes through sums and joins of their rows."""
     tail = (len(weight),)
+    if x.columns != weight.shape[1]:
+        return None
     if x.real is not None or x.kind == "edge":
-        whole = x.columns == weight.shape[1]
-        found = (scope.runner.linear(scope.real(x), weight, bias),) if whole else ()
-        return Value("edge", tail, tensors=found) if found else None
+        return Value("edge", tail, tensors=(scope.runner.linear(scope.real(x), weight, bias),))
     if x.kind == "rows" and len(x.tensors) == 2:
         return Value("rows", tail, tensors=(*x.read(), weight, *([] if bias is None else [bias])))
     if x.kind not in ("cat", "add", "sub"):
@@ -247,21 +294,23 @@ def _matmul(scope: Scope, func: Any, x: Any, other: Any) -> Any:
     return _linear(scope, F.linear, x, other.t()) if usual else NotImplemented
 
 
-def _total(scope: Scope, value: Value) -> torch.Tensor:
-    """The sum over the last axis. It has one value for each head, so it is not deferred."""
+def _total(scope: Scope, value: Value) -> Value:
+    """The sum over the last axis."""
+    tail = value.tail[:-1]
     if value.kind == "cat" and value.real is None:
-        return functools.reduce(torch.add, (_total(scope, part) for part in value.operands))
-    steps = list(value.steps())
+        parts = (_total(scope, part) for part in value.operands)
+        return functools.reduce(lambda *pair: Value("add", tail, pair), parts)
+    steps = value.steps()
     picked = [each.tensors[:2] for each in steps if each.kind == "rows" and each.real is None]
     if not picked:
-        return scope.real(value).sum(-1)
-    ends = {(key_of(index), len(x)): (x, index) for x, index in picked}
+        return Value("edge", tail, tensors=(scope.real(value).sum(-1),))
+    ends = {(key_of(index), x.shape[0]): (x, index) for x, index in picked}
     x, index = next((ends[end] for end in ends if end[0] == scope.dst), picked[0])
-    on_nodes = all(each.kind != "edge" and each.real is None for each in steps)
-    if on_nodes and len(ends) == 1 and len(x) <= len(index):
+    on_nodes = all(each.kind not in ("edge", "softmax") and each.real is None for each in steps)
+    if on_nodes and len(ends) == 1 and x.shape[0] <= index.shape[0]:
         totals = afresh(value, lambda tensor: tensor, on_nodes=True).sum(-1)
-        return scope.runner.picked(Value("rows", value.tail[:-1], tensors=(totals, index)), index)
-    return scope.runner.dots(value, index, len(x))
+        return Value("rows", tail, tensors=(totals, index))
+    return Value("total", tail, (value,), (index,), x.shape[0])
 
 
 @_for("sum", "mean")
@@ -269,5 +318,7 @@ def _sum(scope: Scope, func: Any, x: Any, dim: Any = None, keepdim: bool = False
     if x.dim() < 2 or dim not in (-1, x.dim() - 1):
         return NotImplemented
     total = _total(scope, x.pending)
-    total = total / x.shape[-1] if functions.name_of(func) == "mean" else total
-    return total.unsqueeze(-1) if keepdim else total
+    if functions.name_of(func) == "mean":
+        count = Value("shared", total.tail, tensors=(_ZERO.new_full((), x.shape[-1]),))
+        total = Value("div", total.tail, (total, count))
+    return Value("view", total.tail + (1,) * keepdim, (total,))

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -18,10 +17,9 @@ from tvmkern.gnn.report import Report
 from tvmkern.gnn.runtime.library import Library
 
 _KEPT = 512  # programs
-# A program remembers its latest graphs. So each use of one form in a call has a program of its
-# own, up to this many.
-_USES = 64
-_NOTHING = torch.empty(0, 0)
+# A program remembers its latest graphs. So in a call, a form has a program for each graph that it
+# meets, up to this many.
+_GRAPHS = 64
 
 # An operation's class and fields. It is hashable, where an operation is only equal to itself.
 Form = tuple[tuple[Any, ...], ...]
@@ -41,7 +39,14 @@ class Programs:
         self.find = functools.lru_cache(_KEPT)(functools.partial(_build, library, without))
 
 
+@functools.lru_cache(maxsize=64)
+def _with_rows(count: int) -> torch.Tensor:
+    return torch.empty(count, 0, device="cpu")
+
+
 class _Writer:
+    place: Hashable = None  # of the graph's edges in memory
+
     def __init__(self) -> None:
         self.form: list[tuple[Any, ...]] = []
         self.inputs: list[torch.Tensor] = []
@@ -56,7 +61,7 @@ class _Writer:
         return self.add(ir.Input, len(self.inputs) - 1, label)
 
     def count(self, count: int, label: str) -> ir.Ref:
-        return self.input(_NOTHING.new_empty((count, 0)), label)
+        return self.input(_with_rows(count), label)
 
     def nodes(self, x: torch.Tensor, *linear: torch.Tensor, heads: int = 1) -> ir.Ref:
         weight, bias = (*linear, None, None)[:2]
@@ -86,85 +91,102 @@ def _bare(value: Value) -> Value:
     return value
 
 
+def _factors(value: Value, columns: int) -> list[Value]:
+    """Those of a product, as far as they are `columns` wide."""
+    bare = _bare(value)
+    if bare.kind != "mul" or bare.real is not None or bare.columns != columns:
+        return [bare]
+    return _factors(bare.operands[0], columns) + _factors(bare.operands[1], columns)
+
+
 class _Message(_Writer):
-    """A value on the edges into `count` destinations, of at least that many `heads`."""
+    """A value on the edges into `count` destinations, whose columns are cut into `heads`."""
 
     def __init__(
-        self, runner: "Runner", value: Value, dst: torch.Tensor, count: int, heads: int = 1
+        self, runner: "Runner", value: Value, dst: torch.Tensor, count: int, heads: int
     ) -> None:
         super().__init__()
-        self._runner, self._edges = runner, len(dst)
-        steps = [each for each in value.steps() if each.real is None]
+        self._runner, self._edges, self._heads = runner, dst.shape[0], heads
+        self._made: dict[tuple[Value, bool], ir.Ref] = {}
+        self._picked: dict[Value, ir.Ref] = {}
+        self._ends = {
+            each: (key_of(each.tensors[1]), each.tensors[0].shape[0])
+            for each in value.steps()
+            if each.kind == "rows" and each.real is None
+        }
         self._dst = self._src = key_of(dst), count
         src = dst
-        for each in steps:
-            if each.kind == "rows" and (end := self._end(each)) != self._dst:
+        for each, end in self._ends.items():
+            if end != self._dst:
                 src, self._src = each.tensors[1], end
                 break
-        self.heads = math.lcm(
-            heads, *(each.columns for each in steps if self._is_narrow(each, value))
-        )
-        self._columns, self._made = value.columns, dict[Value, ir.Ref]()
+        self.place = self._src, self._dst, self._edges
         ends = self.count(self._src[1], "sources"), self.count(count, "destinations")
         edges = self.input(_edge_index(src, dst), "edge index")
         self.like, self.graph = ends[1], self.add(ir.Graph, edges, *ends, "a layer")
 
-    @staticmethod
-    def _end(value: Value) -> tuple[Hashable, int]:
-        return key_of(value.tensors[1]), len(value.tensors[0])
+    def _rows(self, value: Value) -> ir.Ref:
+        if value not in self._picked:
+            x, _, *linear = value.read()
+            self._picked[value] = self.nodes(x, *linear, heads=self._heads)
+        return self._picked[value]
 
-    @staticmethod
-    def _is_narrow(part: Value, whole: Value) -> bool:
-        return part.kind == "edge" and part.columns != whole.columns
-
-    def _narrow(self, value: Value) -> ir.Ref:
-        x = value.read()[0]
-        if value.columns != self.heads:
-            x = x.reshape(self._edges, value.columns).repeat_interleave(
-                self.heads // value.columns, 1
-            )
+    def _by_head(self, value: Value) -> ir.Ref:
+        x = self._runner.real(value)
+        if value.columns != self._heads:
+            x = x.reshape(self._edges, value.columns)
+            x = x.repeat_interleave(self._heads // value.columns, 1)
         return self.input(x, "edge weights")
 
-    def wide(self, value: Value) -> ir.Ref:
-        """Write the formula."""
-        if (value := _bare(value)) not in self._made:
-            self._made[value] = self.add(*self._op(value))
-        return self._made[value]
+    def formula(self, value: Value, narrow: bool = False) -> ir.Ref:
+        """Write a wide value, or one that has a column for each head or fewer."""
+        key = (value := _bare(value)), narrow
+        # A narrow result is stored, and then overwritten by its reader. So each has its own.
+        if key not in self._made or (narrow and value.operands):
+            self._made[key] = self.add(*self._op(value, narrow))
+        return self._made[key]
 
-    def _op(self, value: Value) -> tuple[Any, ...]:
-        kind = value.kind if value.real is None else "real"
-        if kind == "rows" and (end := self._end(value)) in (self._src, self._dst):
-            x, _, *linear = value.read()
-            at = ir.AtDestination if end == self._dst else ir.AtSource
-            return at, self.nodes(x, *linear, heads=self.heads)
-        if kind in ("real", "rows", "cat"):
-            return ir.AtEdge, self.input(self._runner.real(value), "edge features")
-        if kind == "edge" and value.columns != self._columns:
-            return ir.AtEdge, self._narrow(value), True
-        if kind == "edge":
-            return ir.AtEdge, self.input(value.read()[0], "edge features")
+    def _op(self, value: Value, narrow: bool) -> tuple[Any, ...]:
+        fits = value.real is None and (not narrow or value.columns == self._heads)
+        kind, heads = value.kind if fits else "edge", self._heads
+        if kind == "rows" and (end := self._ends[value]) in (self._src, self._dst):
+            return ir.AtDestination if end == self._dst else ir.AtSource, self._rows(value)
         if kind == "shared":
             return ir.Everywhere, self.input(value.read()[0].expand(1, *value.tail), "shared")
-        operands = tuple(map(self.wide, value.operands))
+        if narrow and kind == "total" and not heads % (wide := value.operands[0]).heads:
+            return ir.HeadSum, self.formula(wide), wide.columns // heads
+        if narrow and kind == "softmax" and key_of(value.read()[0]) == self._dst[0]:
+            return ir.EdgeSoftmax, self.formula(value.operands[0], narrow)
+        if kind in ("edge", "rows", "cat", "total", "softmax"):
+            if narrow:
+                return ir.AtEdge, self._by_head(value)
+            return ir.AtEdge, self.input(self._runner.real(value), "edge features")
+        operands = tuple(
+            self.formula(each, narrow)
+            if narrow or each.columns == value.columns
+            else self.add(ir.AtEdge, self._by_head(each), True)
+            for each in value.operands
+        )
         if kind == "leaky_relu":
-            return ir.LeakyRelu, *operands, value.slope
+            return ir.LeakyRelu, *operands, value.number
         return ir.EdgeFunction, kind, operands
 
+    def _product(self, factors: list[ir.Ref]) -> ir.Ref:
+        return functools.reduce(lambda *pair: self.add(ir.EdgeFunction, "mul", pair), factors)
+
     def copy(self, value: Value, how: ir.Reduction) -> ir.Ref:
-        """Write the messages: if they are weighted sources, as the product that is tuned."""
-        value, weights = _bare(value), None
-        rest = value
-        if value.kind == "mul" and value.real is None:
-            for one, other in (value.operands, value.operands[::-1]):
-                if self._is_narrow(one, value):
-                    weights, rest = one, _bare(other)
-        picked = rest.kind == "rows" and rest.real is None and self._end(rest) == self._src
-        if how == "max" or not picked:
-            return self.add(ir.Copy, self.graph, self.wide(value), None, self.heads)
-        x, _, *linear = rest.read()
-        factor = None if weights is None else self.add(ir.AtEdge, self._narrow(weights))
-        sources = self.nodes(x, *linear, heads=self.heads)
-        return self.add(ir.Copy, self.graph, sources, factor, self.heads)
+        """Write the messages, with their narrow factors as weights. Weighted sources are the
+        product that is tuned.
+        """
+        factors = [value] if how == "max" else _factors(value, value.columns)
+        wide = [each for each in factors if each.columns == value.columns]
+        narrow = [self.formula(each, True) for each in factors if each.columns != value.columns]
+        weights, first = self._product(narrow) if narrow else None, wide[0]
+        picked = len(wide) == 1 and first.real is None and self._ends.get(first) == self._src
+        if picked and how != "max":
+            return self.add(ir.Copy, self.graph, self._rows(first), weights, self._heads)
+        x = self._product(list(map(self.formula, wide)))
+        return self.add(ir.Copy, self.graph, x, weights, self._heads)
 
 
 class Runner:
@@ -173,13 +195,14 @@ class Runner:
     def __init__(self, programs: Programs, report: Report) -> None:
         self.library, self.report, self._programs = programs.library, report, programs
         self.layer: torch.nn.Module | None = None  # whose messages are being passed
-        self._uses: Counter[Form] = Counter()
+        self._graphs: dict[Form, dict[Hashable, int]] = {}
 
-    def _run(self, writer: _Writer, what: str, on_graph: bool = True) -> torch.Tensor:
-        form = tuple(writer.form)
-        use = self._uses[form] = (self._uses[form] + on_graph) % _USES
-        program, executor = self._programs.find(form, use)
-        owner = self.layer if on_graph and self.layer is not None else what
+    def _run(self, writer: _Writer, what: str) -> torch.Tensor:
+        met = self._graphs.setdefault(form := tuple(writer.form), {})
+        program, executor = self._programs.find(
+            form, met.setdefault(writer.place, len(met)) % _GRAPHS
+        )
+        owner = self.layer if writer.place and self.layer is not None else what
         self.report.programs[executor] = owner, program
         with torch._C.DisableTorchFunction():
             return executor(writer.inputs)
@@ -192,26 +215,31 @@ class Runner:
         terms, biases = ((w.nodes(x, weight), 1.0),), [] if bias is None else [bias]
         added = tuple((w.input(each, "bias"), 1.0) for each in biases)
         w.add(ir.Sum, terms, added, w.nodes(x), len(weight), "linear")
-        return self._run(w, "a linear", on_graph=False)
+        return self._run(w, "a linear")
 
     def reduce(self, value: Value, index: torch.Tensor, count: int, how: ir.Reduction) -> Any:
         """The sum, mean or maximum of the values that `index` sends to each of `count` rows."""
-        w = _Message(self, value, index, count)
+        w = _Message(self, value, index, count, value.heads)
         term = w.add(ir.Reduce, w.copy(value, how), how)
         w.add(ir.Sum, ((term, 1.0),), (), w.like, value.columns, "messages")
         self.report.aggregated |= self.layer is None
         out = self._run(w, "an aggregation")
         return out if len(value.tail) == 1 else out.view(count, *value.tail)
 
-    def dots(self, value: Value, index: torch.Tensor, count: int) -> torch.Tensor:
-        """The sum over the last axis, for edges that `index` sends to `count` rows."""
-        heads = math.prod(value.tail[:-1])
-        w = _Message(self, value, index, count, heads)
-        term = w.add(ir.Listed, w.graph, w.wide(value), w.heads, value.columns // w.heads)
-        w.add(ir.Sum, ((term, 1.0),), (), w.count(len(index), "edges"), w.heads, "scores")
+    def _scores(self, value: Value) -> torch.Tensor:
+        """A total or a softmax."""
+        (index,), (operand,), columns = value.read(), value.operands, value.columns
+        heads = math.lcm(columns, operand.heads)
+        w = _Message(self, value, index, value.number, heads)
+        if value.kind == "total":
+            x = w.add(ir.HeadSum, w.formula(operand), operand.columns // heads)
+        else:
+            x = w.formula(value, narrow=True)
+        term = w.add(ir.Listed, w.graph, x, heads)
+        w.add(ir.Sum, ((term, 1.0),), (), w.count(len(index), "edges"), heads, "scores")
         out = self._run(w, "scores")
-        out = out if w.heads == heads else out.view(len(index), heads, w.heads // heads).sum(2)
-        return out.view(len(index), *value.tail[:-1])
+        out = out if heads == columns else out.view(len(index), columns, heads // columns).sum(2)
+        return out.view(len(index), *value.tail)
 
     def picked(self, value: Value, index: torch.Tensor) -> torch.Tensor:
         """A value of "rows", with this index for its own."""
@@ -226,7 +254,11 @@ class Runner:
         if value.kind in ("edge", "shared"):
             return value.read()[0]
         if value.real is None:
-            operands = list(map(self.real, value.operands))
-            value.real = step(value, operands) if operands else self.picked(value, value.tensors[1])
+            if value.kind == "rows":
+                value.real = self.picked(value, value.tensors[1])
+            elif value.kind in ("total", "softmax"):
+                value.real = self._scores(value)
+            else:
+                value.real = step(value, list(map(self.real, value.operands)))
             value.version = kept.version_of(value.real)
         return value.real

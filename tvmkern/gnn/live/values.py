@@ -1,43 +1,55 @@
 """Values on edges that have not been worked out: what a layer's `message` did, step by step."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from tvmkern.gnn.executor import kept, reference
+from tvmkern.gnn.live import softmax
 
 
-@dataclass(eq=False)
 class Value:
     """A tensor of shape `(edges, *tail)`. Its `kind` is one of `formula.FUNCTIONS`, or:
 
     - "rows": `x[index]`, or `linear(x[index], weight, bias)`, for `tensors` in that order;
-    - "edge": a tensor with a row for each edge, whose last axes may be of length 1;
+    - "edge": a tensor with a row for each edge;
     - "shared": a tensor that is the same for every edge;
-    - "view", "cat" along the last axis, or "leaky_relu" with a `slope`.
+    - "view", "cat" along the last axis, or "leaky_relu" whose slope is the `number`;
+    - "total" over the last axis, or "softmax", on edges that an index sends to a `number` of nodes.
+
+    An operand whose last axes are of length 1 is *narrow*: it has one value for each head.
     """
 
-    kind: str
-    tail: tuple[int, ...]
-    operands: tuple["Value", ...] = ()
-    tensors: tuple[torch.Tensor, ...] = ()
-    slope: float = 0.0
     real: torch.Tensor | None = None  # once it has been worked out
-    version: int = 0  # of that, at the time
-    size: int = field(init=False)  # in operations
+    version = 0  # of that, at the time
 
-    def __post_init__(self) -> None:
-        self.size = 1 + sum([operand.size for operand in self.operands])
-        self._versions = list(map(kept.version_of, self.tensors))
+    def __init__(
+        self,
+        kind: str,
+        tail: tuple[int, ...],
+        operands: tuple["Value", ...] = (),
+        tensors: tuple[torch.Tensor, ...] = (),
+        number: Any = 0,
+    ) -> None:
+        self.kind, self.tail, self.operands, self.tensors = kind, tail, operands, tensors
+        self.number, self.columns, self.size = number, math.prod(tail), 1  # in operations
+        self._versions = list(map(kept.version_of, tensors))
+        self.trained = {id(tensor): tensor for tensor in tensors if tensor.requires_grad}
+        for operand in operands:
+            self.size += operand.size
+            self.trained |= operand.trained
 
     @property
-    def columns(self) -> int:
-        """How many values an edge has."""
-        return math.prod(self.tail)
+    def heads(self) -> int:
+        """Into how many slices its narrow operands, and theirs, cut its columns."""
+        heads = 1
+        if self.real is None and self.kind not in ("cat", "total", "softmax"):
+            for each in self.operands:
+                heads = math.lcm(heads, each.columns if each.columns < self.columns else each.heads)
+        return heads
 
     @property
     def rounds_one_way(self) -> bool:
@@ -48,7 +60,7 @@ class Value:
         if self.kind in ("add", "sub"):
             return all(s.kind in exact for s in self.steps() if s.real is None and s.operands)
         simple = self.kind in (*exact, "mul", "div", "square", "leaky_relu")
-        return simple and all(operand.rounds_one_way for operand in self.operands)
+        return simple and all(x.columns < self.columns or x.rounds_one_way for x in self.operands)
 
     def read(self) -> tuple[torch.Tensor, ...]:
         """Its `tensors`, which must not have changed."""
@@ -59,11 +71,12 @@ class Value:
             )
         return self.tensors
 
-    def steps(self, past_real: bool = False) -> Iterator["Value"]:
+    def steps(self) -> list["Value"]:
         """Itself and what it is made of, as far as the values that have been worked out."""
-        yield self
-        for operand in self.operands if self.real is None or past_real else ():
-            yield from operand.steps(past_real)
+        found = [self]
+        for each in found:
+            found += each.operands if each.real is None else ()
+        return found
 
 
 def key_of(index: torch.Tensor) -> Hashable:
@@ -78,7 +91,11 @@ def step(value: Value, operands: list[torch.Tensor]) -> torch.Tensor:
     if value.kind == "cat":
         return torch.cat(operands, -1)
     if value.kind == "leaky_relu":
-        return F.leaky_relu(operands[0], value.slope)
+        return F.leaky_relu(operands[0], value.number)
+    if value.kind == "total":
+        return operands[0].sum(-1)
+    if value.kind == "softmax":
+        return softmax.in_steps(operands[0], value.read()[0], None, value.number)
     return reference.function(value.kind)(*operands)
 
 

@@ -288,13 +288,23 @@ class Builder:
     def _size(self, place: int) -> int:
         return math.prod(self._shapes[place] or ()) if self._shapes else 1
 
-    def features_grad(self, ref: Ref, rows: int, width: int, turn: Hashable) -> tuple[Sweep, int]:
-        """The sweep that may add to the gradient of features, and that gradient's address."""
-        sweep = self.worklist.sweep(Phase.SOURCES, ref, rows, turn)
+    def sources(self, ref: Ref, rows: int, turn: Hashable) -> Sweep:
+        """The sweep that may add to the gradient of features. Those at one end of a graph share
+        their first turn, as their jobs gather the same rows.
+        """
+        assert isinstance(rows, Size)
+        owner = self.notes.setdefault((Phase.SOURCES, ref), (ref, turn) if turn else rows.index)
+        return self.worklist.sweep(Phase.SOURCES, owner, rows, turn)
+
+    def features_grad(
+        self, ref: Ref, rows: int, width: int, turn: Hashable, every_row: bool = False
+    ) -> tuple[Sweep, int, bool]:
+        """That sweep, the gradient's address, and whether a job on `every_row` must add."""
+        sweep = self.sources(ref, rows, turn)
         address, new = self._gradient(self._operands.places[ref, True])
-        if new:
+        if new and not every_row:
             sweep.add(FILL, -rows, address, width, 0, work=rows * width / 4)
-        return sweep, address
+        return sweep, address, not (new and every_row)
 
     def weight_grad(self, ref: Ref, count: int | None = None) -> tuple[Sweep, int]:
         """The sweep that may add to the gradient of a weight, and that gradient's address.

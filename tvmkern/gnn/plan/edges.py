@@ -246,9 +246,9 @@ class Edges:
         formula = self.formula(b, sweep, self.copy.weights)
         if mean:
             formula = f.Multiply(formula, f.Read(share, per_head=True))
-        if isinstance(formula, f.Read) and isinstance(formula.operand, Operand):
-            assert formula.operand.to in ("edge", "all")
-            return formula.operand
+        read = formula.operand if isinstance(formula, f.Read) else None
+        if isinstance(read, Operand) and read.to in ("edge", "all"):
+            return read
         return Stored(b, sweep, self._narrow(formula))
 
 

@@ -193,12 +193,12 @@ class Features(Operand):
         """The sweep that goes over these features, for all relations that read them."""
         if phase is Phase.TRANSFORM:
             return b.worklist.sweep(phase, (self._ref, self._turn), self.side.nodes)
-        return b.worklist.sweep(phase, self._ref, self.side.nodes, self._turn)
+        return b.sources(self._ref, self.side.nodes, self._turn)
 
     @contextlib.contextmanager
     def gradient(self, b: Builder) -> Iterator[Destination]:
         """Within the block, add the job that writes a term of the gradient, row by row."""
-        sweep, address = b.features_grad(self._ref, self.side.nodes, self.own.stride, self._turn)
+        sweep, address, _ = b.features_grad(self._ref, self.side.nodes, self.own.stride, self._turn)
         yield sweep, self.own._replace(address=address), True
 
     def backward(self, b: Builder, sweep: Sweep, grad: Loop, per_head: bool = False) -> None:

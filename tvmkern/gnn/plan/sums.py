@@ -10,7 +10,7 @@ from tvmkern.gnn.plan.operands import Loop, Operand
 from tvmkern.gnn.plan.terms import Order, Plain, Reduced, Relation, Root, Target
 from tvmkern.gnn.runtime.launch import Sweep, bits
 from tvmkern.spec.gnn.dense import Rectify
-from tvmkern.spec.gnn.edges import EdgeDot
+from tvmkern.spec.gnn.edges import EdgeStore
 from tvmkern.spec.gnn.formula import Read
 
 
@@ -20,15 +20,15 @@ class OnEdgeList:
     def __init__(self, b: Builder, edges: Edges, op: ir.Listed, index: int) -> None:
         self._index, graph = index, edges.graph
         sweep = b.worklist.sweep(Phase.DESTINATIONS, index, graph.by_dst.nodes)
-        self._loop = Loop(graph, edges.formula(b, sweep, op.x, op.width), op.heads, op.width)
-        self._loop.add(EdgeDot, sweep, Rows(b.output(index), graph.by_dst.edge_at, op.heads))
+        self._loop = Loop(graph, edges.formula(b, sweep, op.x), 1, op.heads)
+        self._loop.add(EdgeStore, sweep, Rows(b.output(index), graph.by_dst.edge_at, op.heads))
 
     def backward(self, b: Builder) -> None:
         """Add the backward jobs."""
         graph, grad = self._loop.graph, b.output_grad(self._index)
-        rows = (Rows(grad, side.edge_at, self._loop.heads) for side in (graph.by_dst, graph.by_src))
+        rows = (Rows(grad, side.edge_at, self._loop.width) for side in (graph.by_dst, graph.by_src))
         sweep = b.worklist.sweep(Phase.DESTINATIONS, self._index, graph.by_dst.nodes)
-        self._loop.backward(b, sweep, Read(Operand("edge", *rows), per_head=True))
+        self._loop.backward(b, sweep, Read(Operand("edge", *rows)))
 
 
 class Output:
@@ -47,13 +47,22 @@ class Output:
         self._op, self._index, self._rows = op, index, rows
         out, work = b.output(index), rows * op.width / 2
         first = b.worklist.sweep(Phase.DESTINATIONS, index, rows)
+        self._terms: list[tuple[int, Plain | Root | Relation | Reduced]] = []
+        terms = list(op.terms)
+        # A product that is the first to write the output hides the misses of the cache.
+        for ref, scale in terms:
+            if isinstance(term := ops[ref], ir.Dense):
+                to = Target(first, out, rows, op.width, scale, op.label)
+                self._terms.append((0, Root(b, to, term, adds=False)))
+                terms.remove((ref, scale))
+                break
         if op.biases:
             bias, sweep = b.temporary.take(op.width), b.serial(Phase.WEIGHTS, index)
             for count, (ref, scale) in enumerate(op.biases):
                 given = b.weight(ref, op.width, op.label)
                 sweep.add(ADD_ROWS, -1, given, 0, bias, op.width, count > 0, bits(scale))
-            first.add(ADD_ROWS, -rows, bias, 0, out, op.width, False, ONE, work=work)
-        else:
+            first.add(ADD_ROWS, -rows, bias, 0, out, op.width, bool(self._terms), ONE, work=work)
+        elif not self._terms:
             first.add(FILL, -rows, out, op.width, 0, work=work)
 
         relations: dict[ir.Ref, Edges] = {}
@@ -70,9 +79,8 @@ class Output:
 
         counts = [int(edges.graph.count) for edges in relations.values()]
         turns = dict(zip(relations, bins(counts, op.bin_share), strict=True))
-        self._terms: list[tuple[int, Plain | Root | Relation | Reduced]] = []
         sweeps = {0: first}
-        for ref, scale in op.terms:
+        for ref, scale in terms:
             turn, term = turns.get(ref, 0), ops[ref]
             sweeps[turn] = b.worklist.sweep(Phase.DESTINATIONS, index, rows, turn)
             to = Target(sweeps[turn], out, rows, op.width, scale, op.label)

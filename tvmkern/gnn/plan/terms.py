@@ -50,27 +50,27 @@ class Plain:
     def backward(self, b: Builder, sweep: Sweep, grad: int) -> None:
         """Add the jobs that follow from `grad`, the sum's gradient."""
         if b.wants(self._ref, features=True):
-            sweep, out = b.features_grad(self._ref, self._to.rows, self._to.width, 0)
+            sweep, out, _ = b.features_grad(self._ref, self._to.rows, self._to.width, 0)
             self._add(sweep, grad, out)
 
 
 class Root:
     """The destinations' own features, times weights."""
 
-    def __init__(self, b: Builder, to: Target, op: ir.Dense) -> None:
+    def __init__(self, b: Builder, to: Target, op: ir.Dense, adds: bool = True) -> None:
         self._to, self._op = to, op
         self._x = b.dense(b.features(op.x, to.rows, op.k, to.label), op.k)
         self._linear = linear.of_dense(b, op, to.scale, to.label)
         span = Span(to.sweep, -to.rows, to.rows)
-        self._linear.forward(b, span, self._x, b.dense(to.address, to.width), True)
+        self._linear.forward(b, span, self._x, b.dense(to.address, to.width), adds)
 
     def backward(self, b: Builder, sweep: Sweep, grad: int) -> None:
         """Add the jobs that follow from `grad`, the sum's gradient."""
         op, rows, g = self._op, self._to.rows, b.dense(grad, self._to.width)
         self._linear.weights_grad(b, Span(sweep, -rows, rows), self._x, g)
         if b.wants(op.x, features=True):
-            sweep, out = b.features_grad(op.x, rows, op.k, 0 if op.bundled else op)
-            self._linear.input_grad(b, Span(sweep, -rows, rows), g, b.dense(out, op.k), True)
+            sweep, out, adds = b.features_grad(op.x, rows, op.k, 0 if op.bundled else op, True)
+            self._linear.input_grad(b, Span(sweep, -rows, rows), g, b.dense(out, op.k), adds)
 
 
 def _choose(

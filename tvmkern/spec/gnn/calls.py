@@ -31,7 +31,7 @@ class KernelSpec:
     """A kernel's sizes that are fixed when it is built. None of them depends on a graph."""
 
     kind: ClassVar[str]
-    operands: ClassVar[str]  # "type name, ...", of int, f32, f32*, i32*, u32* and i64*
+    operands: ClassVar[str]  # "type name, ...", of int, f32, f32*, u8*, i32*, u32* and i64*
 
     @property
     def name(self) -> str:

@@ -38,6 +38,22 @@ class AddAt(KernelSpec):
     operands = "f32* x, int x_stride, i64* index, int count, f32* out, int width"
 
 
+@dataclass(frozen=True)
+class Masked(KernelSpec):
+    """`few[:] = every[mask]`, or with `spreads` the reverse, for values of `bits` bits.
+
+    `mask` has `count` bytes, of which `chosen` are not zero.
+    """
+
+    kind = "masked"
+    bits: int
+    spreads: bool
+
+    @property
+    def signature(self) -> str:
+        return f"u8* mask, int count, int chosen, i{self.bits}* every, i{self.bits}* few"
+
+
 class SumRows(KernelSpec):
     """`out[part, :width] += sum over r of x[r, :width]`, 64 rows at a time."""
 

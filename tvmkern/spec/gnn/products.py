@@ -2,6 +2,8 @@
 
 In a CSR, row r has the edges `indptr[r]` to `indptr[r + 1]`, and edge e reads row `far[e]` of `x`.
 Arrays over edges must be readable for `LOOKAHEAD` entries past their end.
+
+Any of them may skip a row of zeros, which then gives zeros even if the other factor is not finite.
 """
 
 import itertools
