@@ -29,8 +29,12 @@ def link_at(time_s: float) -> dict[str, float]:
     return {
         "delay_s": distance_m(time_s) / LIGHT,
         "frequency_offset_hz": -CARRIER_HZ * speed / LIGHT,
-        "gain_db": 20 * math.log10(HEIGHT_M / distance_m(time_s)),
     }
+
+
+def loss_at(time_s: float) -> dict[str, float]:
+    """It changes by under 0.06 dB in a second, so steps serve, and take less CPU than a move."""
+    return {"gain_db": 20 * math.log10(HEIGHT_M / distance_m(time_s))}
 
 
 SCENARIO = {
@@ -40,10 +44,12 @@ SCENARIO = {
         "gnb": {"from": "tcp://127.0.0.1:2000", "to": "tcp://127.0.0.1:2001"},
         "ue": {"from": "tcp://127.0.0.1:2101", "to": "tcp://127.0.0.1:2100"},
     },
-    "links": [{"from": a, "to": b, "model": "none", **link_at(0)} for a, b in LINKS],
+    "links": [{"from": a, "to": b, "model": "none", **link_at(0), **loss_at(0)} for a, b in LINKS],
     "changes": [
-        {"at_s": t, "over_s": 1, "changes": [{"link": ends, **link_at(t + 1)} for ends in LINKS]}
+        {"at_s": t, "link": ends, **change}
         for t in range(PASS_S)
+        for ends in LINKS
+        for change in ({"over_s": 1, **link_at(t + 1)}, loss_at(t + 0.5))
     ],
 }
 for link in SCENARIO["links"]:

@@ -118,7 +118,7 @@ def test_a_model_is_compiled_in_another_process_while_the_link_runs(link, ports,
 def test_the_satellites_shift_is_the_carrier_times_the_rate_of_its_delay():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/bridge/satellite.py"))
     scenario = Scenario.from_mapping(example["SCENARIO"])
-    steps = [change for change in scenario.changes if change.sender == "gnb"]
+    steps = [change for change in scenario.changes if change.sender == "gnb" and change.over]
     delays_s = np.array([change.delay for change in steps]) / scenario.sample_rate_hz
     shifts = np.array([change.values["frequency_offset_hz"] for change in steps])
     expected = -example["CARRIER_HZ"] * np.diff(delays_s)
@@ -127,12 +127,13 @@ def test_the_satellites_shift_is_the_carrier_times_the_rate_of_its_delay():
 
     given, rate, n = example["SCENARIO"], scenario.sample_rate_hz, np.arange(2**17)
     radios = {name: {"from": 1, "to": 1} for name in given["radios"]}
-    cell = Simulation(radios, given["links"], sample_rate_hz=rate, changes=given["changes"][:1])
+    cell = Simulation(radios, given["links"], sample_rate_hz=rate, changes=given["changes"][:4])
     x = np.exp(2j * np.pi * n / 4).astype(np.complex64)[None]
     y = cell.stream({"gnb": x, "ue": x.conj()}, (7680,))
     # A delay that moves shifts tones above and below the carrier by opposite amounts.
     slopes = (
-        np.polyfit(n, np.unwrap(np.angle(each[0].astype(complex))), 1, w=n > 40_000)[0] for each in y.values()
+        np.polyfit(n, np.unwrap(np.angle(each[0].astype(complex))), 1, w=n > 40_000)[0]
+        for each in y.values()
     )
     below, above = np.array([*slopes]) / (2 * np.pi)
     squeeze = (above - below) / 0.5 - 1
