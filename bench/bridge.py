@@ -289,7 +289,7 @@ def tables(saved: dict[str, Any]) -> str:
             for row in saved["cell"]
         ),
     )
-    delays, turns = saved["delay"], saved["replacing"]
+    delays, turns, heavy = saved["delay"], saved["replacing"], saved["heavy"]
     (low, usual, high), free = saved["paced"]["speed"], saved["paced"]["plain"][1]
     median, tail = (each - delays["direct"][0] for each in delays["bridge"])
     text += (
@@ -298,7 +298,7 @@ def tables(saved: dict[str, Any]) -> str:
         f"- The bridge adds a median {median:.0f} µs to a block's trip, and {tail:,.0f} µs at the "
         f"99th percentile. The loop adds {delays['plain'][0] - delays['direct'][0]:.0f} µs.\n"
         f"- With TDL-C at 10 µs and 5 kHz, and a fractional delay, one handset runs at "
-        f"{saved['heavy']['default']:.1f} Msps, or {saved['heavy']['one']:.1f} on one thread.\n"
+        f"{heavy['one']:.1f} Msps on one thread, and {heavy['share'][1]:.2f} times that on two.\n"
         f"- The longest wait for a block is {turns['cached']['most']:.1f} ms while cached models "
         f"are replaced, {turns['compiled']['most']:.1f} ms while one compiles, and otherwise "
         f"{turns['alone']['most']:.1f} ms.\n"
