@@ -140,6 +140,20 @@ def test_every_run_has_one_origin_and_the_cell_recovers(seed):
         assert found[latest] == radios[b]["origin"] - radios[a]["origin"]
 
 
+@pytest.mark.parametrize(("subframes", "pause"), [(9, 0), (10, 1), (15, 1)])
+def test_a_base_station_never_returns_on_its_old_frame_timing(subframes, pause):
+    world, subframe = World(), round(RATE / 1000)
+    for name in NAMES:
+        world.start(name, block=subframe)
+    while (old := world.live["gnb"]).sent < subframes * subframe:
+        world.go(1)
+    assert old.sent == subframes * subframe >= len(old.heard)
+    world.close(old, "tx"), world.close(old, "rx"), world.start("gnb", block=subframe)
+    world.go(20)
+    new, ue, found = world.live["gnb"].number, world.live["ue1"].number, offsets(world)
+    assert found[ue, new] == -found[new, ue] == (subframes + pause) * subframe
+
+
 def test_silence_never_runs_ahead_of_what_a_slow_radio_has_sent():
     world = World(["ue1", "ue2"])
     world.start("gnb", ahead=4, eager=True)

@@ -10,6 +10,10 @@ from tvmkern.bridge.scenario import Radio
 from tvmkern.bridge.sender import NEVER, Sender
 
 _STANDSTILL_S, _LEAD_S = 1.0, 0.01
+# Time stands still for an absent base station, and it stopped after a whole subframe. So it may
+# return on its old frames' timing, and its handsets would notice nothing but keep the old frame
+# numbers. LTE and NR repeat their synchronisation signals at multiples of this.
+_HALF_FRAME_S = 5e-3
 
 
 class Clock:
@@ -39,6 +43,7 @@ class Clock:
         self.origin: int | None = None  # of the latest run
         self.placed = self._sender_outlasts = self._announced = False
         self._agenda, self._lead = agenda, round(_LEAD_S * sample_rate_hz)
+        self._half_frame = max(round(_HALF_FRAME_S * sample_rate_hz), 1)
         self._leads, self._starved_since = 0, -1.0
         if sender:
             sender.on_arrival, sender.on_loss = self.review, self._sender_lost
@@ -93,7 +98,11 @@ class Clock:
             ends += [sender.tape.length, *(each.position for each in sender.listeners)]
         elif receiver and not self.radio.optional:
             ends = receiver.sent  # with no other direction to agree with, it need miss nothing
-        self.origin, self.placed = max(ends) if sender else min(ends), True
+        origin = max(ends) if sender else min(ends)
+        lasted = 0 if self.origin is None else origin - self.origin
+        if sender and receiver and lasted and lasted % self._half_frame == 0:
+            origin += self._half_frame // 5
+        self.origin, self.placed = origin, True
         if sender:
             sender.place(self.origin)
         if receiver and mixer:
