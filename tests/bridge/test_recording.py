@@ -58,7 +58,7 @@ def test_a_disk_too_full_to_start_is_left_as_it_was(link, tmp_path, monkeypatch,
         (tmp_path / each).write_bytes(content)
     monkeypatch.setattr(Path, "write_bytes", fill)
     monkeypatch.setattr(RecordingFile, "_write", fill)
-    with pytest.raises(ValueError, match="rx.record: .*No space left"):
+    with pytest.raises(ValueError, match=r"rx.record: .*No space left"):
         link(record=tmp_path / name)
     assert {each.name: each.read_bytes() for each in tmp_path.iterdir()} == before
 
