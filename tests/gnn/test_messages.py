@@ -52,6 +52,10 @@ def heads(x):
     return x.view(len(x), HEADS, x.shape[1] // HEADS)
 
 
+def looked_up(m, w):
+    return F.embedding((w > 0).long(), m.att.view(2, HIDDEN))
+
+
 def dot_attention(m, i, j, e, w, index):
     scores = (heads(i) * heads(j + e)).sum(-1) / math.sqrt(3)
     return (heads(j) * F.dropout(softmax(scores, index), 0.3).unsqueeze(-1)).flatten(1)
@@ -82,6 +86,9 @@ FORMULAS = {
     "gated": lambda m, i, j, e, w, index: torch.sigmoid(m.lin(i) - j) * j / (2 + e * e),
     "linear": lambda m, i, j, e, w, index: j @ m.lin.weight,
     "linear of a join": lambda m, i, j, e, w, index: m.wide(torch.cat([i, j - i, e], 1)),
+    "table": lambda m, i, j, e, w, index: (
+        m.lin(m.lin(j) + m.lin(looked_up(m, w))) * looked_up(m, w).sin()
+    ),
     "dot attention": dot_attention,
     "joined attention": joined_attention,
     "attention on nodes": attention_on_nodes,
@@ -308,9 +315,14 @@ def test_a_model_with_only_small_work_is_not_watched_until_its_graph_grows(monke
     model, (few, many) = Watched(), (Data(*homogeneous(0, 300, count)) for count in (100, 3000))
     model.edges = None
     twin, fast = copy.deepcopy(model), gnn.compile(model, few)
-    assert not on_kernels(few) and not model.watched and "torch was used" in fast.explain()
+    assert (
+        not on_kernels(few)
+        and not on_kernels(few)
+        and not model.watched
+        and "torch was used" in fast.explain()
+    )
     assert on_kernels(many) and model.watched
-    assert not on_kernels(few)
+    assert not on_kernels(few) and not on_kernels(few)
     model.edges = twin.edges = many.edge_index
     assert [on_kernels(few) for _ in range(17)][::16] == [False, True]
 

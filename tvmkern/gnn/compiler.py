@@ -110,16 +110,15 @@ def _try_out(session: Session, method: str, args: tuple, kwargs: dict[str, Any])
     """Run a copy of the model, which builds the kernels and tells what compiles."""
     twin = Twin(session.model)
     trial = Session(twin.model, session.library, session.strict, session.without)
-    trial.warns, trial.programs, trial.skips = False, session.programs, False
+    trial.is_trial, trial.programs, trial.skips = True, session.programs, False
     function = twin.model if method == "forward" else getattr(twin.model, method)
     with twin.trial(function, args, kwargs) as call:
         trial.run(twin.model, call, (), {})
     session.report, session.told = trial.report, trial.told
     twins = dict(twin.model.named_modules())
-    pairs = ((module, twins.get(name)) for name, module in session.model.named_modules())
-    session.verdicts = {
-        own: trial.verdicts[other] for own, other in pairs if other in trial.verdicts
-    }
+    own = {twins.get(name): module for name, module in session.model.named_modules()}
+    session.verdicts = {own[m]: found for m, found in trial.verdicts.items() if m in own}
+    session.unread = {own[m]: found for m, found in trial.unread.items() if m in own}
 
 
 def compile(

@@ -17,6 +17,7 @@ from tvmkern.gnn.live.programs import Programs, Runner
 from tvmkern.gnn.report import Report
 from tvmkern.gnn.runtime.library import Library
 from tvmkern.gnn.unit import Unit
+from tvmkern.gnn.unread import Unread
 
 # In torch these take so few steps that they can be quicker than their own programs.
 _LIGHT = (pyg.SAGEConv, pyg.GraphConv)
@@ -47,7 +48,8 @@ class Session:
         # Of each layer: why it runs as PyG, as in its latest report, and the steps of its message.
         self.verdicts: dict[torch.nn.Module, tuple[str | None, int]] = {}
         self.skips = not strict  # whether messages on small graphs are left to torch
-        self.warns, self._idle = True, small.Idle()
+        self.unread: dict[torch.nn.Module, set[str]] = {}  # of each layer's outputs, so far
+        self.is_trial, self._idle = False, small.Idle()
         self.told: set[str] = set()  # what the user has been warned of
 
     def run(
@@ -58,10 +60,9 @@ class Session:
             return function(*args, **kwargs)
         before, _thread.session = _thread.session, self
         try:
-            # `checkpoint` runs its function twice, and must find the same steps.
             if not self.skips or kept.saved_tensor_hooks():
                 return self._watch(_Call(self), top, function, args, kwargs)
-            key, size = (function, top.training), small.size_of((args, kwargs))
+            size = self._idle.size(key := (function, top.training), (args, kwargs))
             if self._idle.covers(key, size):
                 return function(*args, **kwargs)
             result = self._watch(call := _Call(self), top, function, args, kwargs)
@@ -73,7 +74,9 @@ class Session:
     def _watch(self, call: "_Call", top: Any, function: Any, args: Any, kwargs: Any) -> Any:
         try:
             with redirect.Redirect(call.handlers(top)), kept.watching(), call.live:
-                return function(*args, **kwargs)
+                result = function(*args, **kwargs)
+            call.unread.close(top)
+            return call.unread.settled(result)
         finally:
             if call.report.layers or call.report.aggregated:
                 self.report = call.report
@@ -82,7 +85,12 @@ class Session:
 class _Call:
     def __init__(self, session: Session) -> None:
         self._session, self.report = session, Report(session.model)
-        self.live = Live(Runner(session.programs, self.report))
+        self.live = Live(runner := Runner(session.programs, self.report))
+        # `checkpoint` runs its function twice, and must find the same steps. So what a session
+        # has learnt, which may change in between, is not used there.
+        adapts = not kept.saved_tensor_hooks()
+        self._skips, known = session.skips and adapts, session.unread if adapts else {}
+        self.unread = Unread(runner, known, session.is_trial, session.without)
 
     def was_idle(self) -> bool:
         """Whether all of its work was too small for kernels."""
@@ -107,15 +115,16 @@ class _Call:
 
     def _forward(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         session, report = self._session, self.report
+        args, kwargs = self.unread.settled((args, kwargs))
         if type(module) in _LIGHT and self._is_small(module, args[1:], (args, kwargs)):
             return self._in_torch(module, "forward", args, kwargs)
         if not (refusal := self.live.obstacle()):
             if (unit := session.units.get(module)) is None:
                 unit = Unit(module, session.model, session.library, session.without)
                 session.units[module] = unit
-            version, result = unit(args, kwargs)
-            if version.executor and version.traced:
-                report.programs[version.executor] = module, version.traced.program
+            version, ran, result = unit(args, kwargs, functools.partial(self.unread.run, module))
+            if ran and version.traced:
+                report.programs[ran] = module, version.traced.program
                 report.layers = dict.fromkeys(version.traced.layers) | report.layers
                 if type(module) in _LIGHT:
                     session.verdicts[module] = None, small.TRACED
@@ -128,7 +137,7 @@ class _Call:
 
     def _is_small(self, layer: torch.nn.Module, rest: tuple, given: Any) -> bool:
         """The edges are the first of the `rest` of its arguments, or else a keyword."""
-        if not self._session.skips or layer not in self._session.verdicts:
+        if not self._skips or layer not in self._session.verdicts:
             return False
         edges = rest[0] if rest else given[1].get("edge_index")
         return small.has_few_messages(edges, given, self._session.verdicts[layer][1])
@@ -141,6 +150,7 @@ class _Call:
 
     def _propagate(self, layer: torch.nn.Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
         session, report = self._session, self.report
+        args, kwargs = self.unread.settled((args, kwargs))
         if self._is_small(layer, args, (args, kwargs)):
             return self._in_torch(layer, name, args, kwargs)
         result, reason, steps = self.live.propagate(layer, name, args, kwargs)
@@ -161,5 +171,5 @@ class _Call:
             )
         if reason not in session.told:
             session.told.add(reason)
-            if session.warns:
+            if not session.is_trial:
                 warnings.warn(f"{self.report.label(layer)} runs as PyG: {reason}", stacklevel=2)

@@ -29,14 +29,14 @@ def has_few_messages(edges: Any, features: Any, steps: int) -> bool:
         return work * (0.9 + steps / 10) < LEAST_MESSAGES
 
 
-def size_of(arguments: Any) -> float:
+def _size_of(arguments: Any) -> float:
     """How many values their tensors hold; infinity if there is an object of unknown size."""
     size = 0.0
     for each in ir.collect(arguments, object):
         if isinstance(each, torch.Tensor):
             size += each.numel()
         elif isinstance(each, BaseData):
-            size += size_of([list(store.values()) for store in each.stores])
+            size += _size_of([list(store.values()) for store in each.stores])
         elif not isinstance(each, IMMUTABLE):
             return math.inf
     return size
@@ -46,14 +46,22 @@ class Idle:
     """The calls that had no work for kernels. Those that follow need not even be watched."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, tuple[float, int]] = {}
+        self._known: dict[Hashable, tuple[float, int]] = {}  # the largest size, and the calls left
 
-    def note(self, key: Hashable, size: float, idle: bool) -> None:
-        """Tell of a call that was watched."""
-        self._known[key] = (1.5 * size, _TRUSTED) if idle and size < math.inf else (0, 0)
+    def size(self, key: Hashable, arguments: Any) -> float:
+        """That of the arguments. It is only looked for after an idle call."""
+        return _size_of(arguments) if key in self._known else 0
 
     def covers(self, key: Hashable, size: float) -> bool:
         """Whether this call is like an idle one."""
         largest, left = self._known.get(key, (0, 0))
-        self._known[key] = largest, left - 1
-        return left > 0 and size <= largest
+        if covered := left > 0 and size <= largest < math.inf:
+            self._known[key] = largest, left - 1
+        return covered
+
+    def note(self, key: Hashable, size: float, idle: bool) -> None:
+        """Tell of a call that was watched."""
+        if idle:
+            self._known[key] = 1.5 * size, _TRUSTED
+        else:
+            self._known.pop(key, None)

@@ -1,7 +1,7 @@
 """A module that is traced as a whole: its programs, and the checks that choose one."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +34,11 @@ class Version:
     key: list[Any] = field(default_factory=list)
     guard: Guard | None = None
     zeros: dict[Any, list[tuple[ir.Ref, torch.Tensor]]] = field(default_factory=dict)
+    pruned: dict[frozenset[str], Executor] = field(default_factory=dict)  # by what they leave out
+
+
+# A call's version, and unless that is a refusal the program that ran and its result.
+Outcome = tuple[Version, Executor | None, Any]
 
 
 class Unit:
@@ -56,8 +61,10 @@ class Unit:
         self._first: list[Any] | None = None  # the relations of the first call
         self._lacking = False  # whether a call has lacked some
 
-    def __call__(self, args: tuple, kwargs: dict[str, Any]) -> tuple[Version, Any]:
-        """The version for a call, and the result unless that is a refusal."""
+    def __call__(
+        self, args: tuple, kwargs: dict[str, Any], run: Callable[..., tuple[Executor, Any]]
+    ) -> Outcome:
+        """`run` is given the version, the first argument, and all the tensors."""
         module = self._module
         if self._lacking and (completed := self._complete(args, kwargs)):
             return completed
@@ -70,15 +77,17 @@ class Unit:
         if self._made_for and given.relations != self._first:
             if not self._lacking and not self._made_for.issubset(given.relations):
                 self._lacking = True
-                return self(args, kwargs)
+                return self(args, kwargs, run)
             if self._first is not None and self._lacking and type(module) is pyg.HeteroConv:
-                return Version("its relations differ from call to call"), None
+                return Version("its relations differ from call to call"), None, None
             self._first = given.relations
         version = self._version(given, args, kwargs)
         with _unseen():
-            return version, version.executor(given.tensors) if version.executor else None
+            if not version.executor:
+                return version, None, None
+            return version, *run(version, args[0] if args else kwargs.get("x_dict"), given.tensors)
 
-    def _complete(self, args: tuple, kwargs: dict[str, Any]) -> tuple[Version, Any] | None:
+    def _complete(self, args: tuple, kwargs: dict[str, Any]) -> Outcome | None:
         """The result by way of a trace with every relation, or None if that cannot give it."""
         completer = self._completer = self._completer or subsets.Completer(self._module)
         with _unseen():
@@ -96,12 +105,12 @@ class Unit:
             self._completer = None
             return self._complete(args, kwargs)
         with _unseen():
-            program = version.executor.program
             for part in completed.absent:
                 if part not in version.zeros:
-                    version.zeros[part] = _zeros(program, completer.parameters(part))
+                    version.zeros[part] = _zeros(version.executor, completer.parameters(part))
             replaced = [pair for part in completed.absent for pair in version.zeros[part]]
-            return version, completer.result(version.executor(given.tensors, replaced), completed)
+            out = completer.result(version.executor(given.tensors, replaced), completed)
+            return version, version.executor, out
 
     def _version(self, given: Arguments, args: tuple, kwargs: dict[str, Any]) -> Version:
         if given.unknown:
@@ -145,13 +154,12 @@ class Unit:
         return Version("", traced, executor)
 
 
-def _zeros(program: ir.Program, parameters: Iterable[torch.Tensor]) -> list[tuple[ir.Ref, Any]]:
+def _zeros(executor: Executor, parameters: Iterable[torch.Tensor]) -> list[tuple[ir.Ref, Any]]:
     """Stand-ins for parameters. They need a gradient as those do, so that the plan is the same."""
     wanted = set(map(id, parameters))
-    constants = ((ref, op) for ref, op in program.ops.items() if isinstance(op, ir.Constant))
     with torch.inference_mode(False):
         return [
-            (ref, torch.zeros_like(op.tensor, requires_grad=op.tensor.requires_grad))
-            for ref, op in constants
-            if id(op.tensor) in wanted
+            (ref, torch.zeros_like(tensor, requires_grad=tensor.requires_grad))
+            for ref, tensor in executor.constants.items()
+            if id(tensor) in wanted
         ]

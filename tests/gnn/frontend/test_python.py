@@ -7,6 +7,7 @@ import random
 import threading
 import time
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 from tests.gnn import support
 from tests.gnn.support import HIDDEN, IN, OUT, Hetero, Plain, agree, close, compiled, follows, whole
 from tvmkern import gnn
+from tvmkern.gnn import unread
 from tvmkern.gnn.frontend import trace
 
 SETTINGS = types.SimpleNamespace(factor=2.0)
@@ -244,6 +246,7 @@ OF_MODEL = [
     lambda m, v: m.train(v > 1),
     lambda m, v: setattr(m.first, "aggr", "sum" if v > 1 else "mean"),
     _new_layer,
+    lambda m, v: setattr(m, "read", "paper" if v > 1 else None),
 ]
 OF_LAYER = [
     _scaled_message,
@@ -272,12 +275,13 @@ CHANGES = [
 
 def _follows_changes(changes):
     model, args = Changeable(), support.heterogeneous()
-    twin, fast = copy.deepcopy(model), gnn.compile(model, *args)
-    follows(fast, twin, *args)
-    for index, value in changes:
-        for each in (fast, twin):
-            CHANGES[index](each, value)
+    with mock.patch.object(unread, "OUTPUT_COST", 1e9):
+        twin, fast = copy.deepcopy(model), gnn.compile(model, *args)
         follows(fast, twin, *args)
+        for index, value in changes:
+            for each in (fast, twin):
+                CHANGES[index](each, value)
+            follows(fast, twin, *args)
 
 
 def test_each_change_between_calls_is_followed():
@@ -295,6 +299,48 @@ def test_each_change_between_calls_is_followed():
 )
 def test_any_changes_between_calls_are_followed(changes):
     _follows_changes(changes)
+
+
+def _after_changes(m, out, x, edge_index, arrays):
+    for array in arrays:
+        array[:] = 0
+    return out["venue"]
+
+
+LATE = {
+    "returned": lambda m, out, *_: out,
+    "kept": lambda m, out, *_: setattr(m, "kept", [out["paper"]]),
+    "through an autograd function": lambda m, out, *_: Reverse.apply(out["paper"]),
+    "by a layer": lambda m, out, x, edge_index, _: m.second(out, edge_index)["paper"],
+    "changed in place": lambda m, out, *_: out["paper"].mul_(2) + out["paper"],
+    "after changes that torch cannot see": _after_changes,
+}
+
+
+@pytest.mark.parametrize("name", LATE)
+def test_outputs_that_the_example_dropped_are_pruned_and_right_if_they_are_read(name, monkeypatch):
+    class Drops(Hetero):
+        late, kept = None, ()
+
+        def forward(self, x, edge_index):
+            x, edge_index = {k: h * 1 for k, h in x.items()}, copy.deepcopy(edge_index)
+            arrays = [edges.numpy() for edges in edge_index.values()]
+            out = self.first(x, edge_index)
+            return out["author"], self.late and LATE[self.late](self, out, x, edge_index, arrays)
+
+    def outputs(run):
+        return (fast if run is model else run)(*args), run.kept
+
+    monkeypatch.setattr(unread, "OUTPUT_COST", 1e9)
+    model, args = Drops(), support.heterogeneous()
+    twin, fast = copy.deepcopy(model), compiled(model, *args, strict=True)
+    assert fast.explain().split("== ")[2].count("Sum(") == 1
+    model.late = twin.late = name
+    sides = [functools.partial(outputs, run) for run in (model, twin)]
+    sides[0].parameters, sides[1].parameters = model.parameters, twin.parameters
+    for _ in range(2):
+        follows(*sides)
+    assert {type(h) for h in support.tensors_in(outputs(model))} == {torch.Tensor}
 
 
 def test_a_method_that_is_replaced_in_pygs_class_is_followed(monkeypatch):

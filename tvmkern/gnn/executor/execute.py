@@ -93,10 +93,8 @@ class Executor:
         self.program, self._library, self._stages = program, library, list[Stage]()
         ops = program.ops
         self._inputs = [(ref, op.index) for ref, op in ops.items() if isinstance(op, ir.Input)]
-        self._start: list[Any] = [None] * (max(ops, default=0) + 1)
-        for ref, op in ops.items():
-            if isinstance(op, ir.Constant):
-                self._start[ref] = op.tensor
+        self.constants = {ref: op.tensor for ref, op in ops.items() if isinstance(op, ir.Constant)}
+        self._start = [self.constants.get(ir.Ref(at)) for at in range(max(ops, default=0) + 1)]
         steps = list(self._steps())
         last = {ref: i for i, step in enumerate(steps) for ref in (*step.writes, *step.reads)}
         for ref in ir.collect(program.result):
@@ -185,7 +183,7 @@ class Executor:
         self, inputs: Sequence[torch.Tensor], replaced: Iterable[tuple[ir.Ref, torch.Tensor]] = ()
     ) -> Any:
         """The program's result for these tensor arguments, with some constants `replaced`."""
-        values = self._start.copy()
+        values: list[Any] = self._start.copy()
         for ref, tensor in replaced:
             values[ref] = tensor
         for ref, index in self._inputs:

@@ -34,10 +34,11 @@ _BINARY = set(functions.named(
 
 
 class Trace(NamedTuple):
-    """A program, and the layers that are in it."""
+    """A program, the layers that are in it, and its result with the shapes of rows for tensors."""
 
     program: ir.Program
     layers: list[torch.nn.Module]
+    tails: Any
 
 
 class _Tracer(torch.overrides.TorchFunctionMode):
@@ -237,4 +238,4 @@ def trace(
     names = {id(t): name for name, t in (*root.named_parameters(), *root.named_buffers())}
     held = ((ref, op.tensor) for ref, op in program.ops.items() if isinstance(op, ir.Constant))
     named = program.rewrite({ref: ir.Constant(t, names.get(id(t), "")) for ref, t in held})
-    return Trace(named, tracer.layers)
+    return Trace(named, tracer.layers, ir.substitute(result, lambda t: t.shape[1:], torch.Tensor))

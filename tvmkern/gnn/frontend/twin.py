@@ -137,9 +137,9 @@ class Twin:
             args = tuple(self._copy(arg, memo) for arg in args)
             kwargs = {name: self._copy(arg, memo) for name, arg in kwargs.items()}
 
-        def call() -> None:
+        def call() -> Any:
             with backup:
-                function(*args, **kwargs)
+                return function(*args, **kwargs)
 
         own, python, numpy = torch.get_rng_state(), random.getstate(), np.random.get_state()
         try:

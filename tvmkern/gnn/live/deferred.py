@@ -11,7 +11,7 @@ import torch
 from tvmkern.gnn import ir
 from tvmkern.gnn.executor import kept, reference
 from tvmkern.gnn.live.programs import Runner
-from tvmkern.gnn.live.values import Value, afresh
+from tvmkern.gnn.live.values import TABLE, Value, afresh
 
 _INSIDE = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")
 
@@ -84,7 +84,7 @@ def _place() -> str:
 
 
 class Scope:
-    """One call of `propagate` or `edge_updater`. Nothing stays deferred beyond it."""
+    """One call of `propagate`, `edge_updater` or a model. Nothing stays deferred beyond it."""
 
     def __init__(self, runner: Runner, given: list[torch.Tensor], dst: Any) -> None:
         self.runner, self.recording = runner, torch.is_grad_enabled()
@@ -104,13 +104,14 @@ class Scope:
         else:
             tensor = _empty((edges, *value.tail))
         tensor.pending, tensor.scope = value, self
-        self.steps += 20 if value.kind == "softmax" else 1
+        self.steps += 1
         self._made.append(weakref.ref(tensor))
         return tensor
 
     def stop(self, value: Value, why: str) -> None:
-        """Note the operation for which a value is worked out."""
-        self.stops.append((value.columns, why + _place()))
+        """Note the operation for which a value that reads the features is worked out."""
+        if any(each.kind == "rows" and each.number != TABLE for each in value.steps()):
+            self.stops.append((value.columns, why + _place()))
 
     def real(self, value: Value, why: str | None = None) -> torch.Tensor:
         """Work a value out, under the settings that it was made under."""

@@ -18,7 +18,7 @@ from tvmkern.gnn.frontend.layers.call import AGGREGATIONS
 from tvmkern.gnn.live import operations, softmax
 from tvmkern.gnn.live.deferred import Deferred, Scope, made_real
 from tvmkern.gnn.live.programs import Runner
-from tvmkern.gnn.live.values import Value, key_of
+from tvmkern.gnn.live.values import TABLE, Value, key_of
 from tvmkern.gnn.runtime import matrices
 
 _PRODUCTS: dict[str, ir.Reduction] = {
@@ -201,11 +201,17 @@ class Live(torch.overrides.TorchFunctionMode):
             return NotImplemented
         scope = self._scopes[-1] if self._scopes else None
         if scope and id(x) in scope.given and torch.is_grad_enabled() == scope.recording:
-            value = Value("rows", tuple(x.shape[1:]), tensors=(x, index))
-            scope.widest = max(scope.widest, value.columns)
-            with torch._C.DisableTorchFunction():
-                return scope.defer(value, index.shape[0])
+            scope.widest = max(scope.widest, math.prod(x.shape[1:]))
+            return self._rows(scope, x, index)
         return self._take(x, index)
+
+    def _rows(
+        self, scope: Scope, x: torch.Tensor, index: torch.Tensor, number: int = 0
+    ) -> Deferred:
+        with torch._C.DisableTorchFunction():
+            return scope.defer(
+                Value("rows", tuple(x.shape[1:]), (), (x, index), number), len(index)
+            )
 
     def _take(self, x: torch.Tensor, index: torch.Tensor) -> Any:
         try:
@@ -230,7 +236,14 @@ class Live(torch.overrides.TorchFunctionMode):
             if name != "norm_type"
         )
         usual = plain and vector(index) is not None and is_floats(weight) and weight.dim() == 2
-        return self._take(weight, index) if usual else NotImplemented
+        if not usual:
+            return NotImplemented
+        scope = self._scopes[-1] if self._scopes else None
+        if scope and 2 * len(weight) <= len(index) and torch.is_grad_enabled() == scope.recording:
+            return self._rows(
+                scope, weight, index, TABLE
+            )  # a product with it can move to the table
+        return self._take(weight, index)
 
     def _index_add(self, out: Any, dim: Any, index: Any, source: Any) -> Any:
         if not is_floats(out) or not _has_rows(source) or (index := vector(index)) is None:

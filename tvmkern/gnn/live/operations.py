@@ -115,6 +115,7 @@ def _softmax(
         num_nodes = next((len(x) for x, at, *_ in picked if key_of(at) == key_of(index)), None)
     if num_nodes is None:
         num_nodes = int(index.max()) + 1 if index.numel() else 0
+    scope.steps += 20
     return scope.defer(Value("softmax", tail, (scores,), (index,), int(num_nodes)), len(index))
 
 
@@ -261,10 +262,14 @@ def _product(scope: Scope, x: Value, weight: torch.Tensor, bias: Any) -> Value |
     tail = (len(weight),)
     if x.columns != weight.shape[1]:
         return None
-    if x.real is not None or x.kind == "edge":
+    again = x.kind == "rows" and len(x.tensors) > 2  # the first product is then worked out
+    if x.real is not None or x.kind == "edge" or (again and len(x.tensors[0]) > len(x.tensors[1])):
         return Value("edge", tail, tensors=(scope.runner.linear(scope.real(x), weight, bias),))
-    if x.kind == "rows" and len(x.tensors) == 2:
-        return Value("rows", tail, tensors=(*x.read(), weight, *([] if bias is None else [bias])))
+    if x.kind == "rows":
+        nodes, index, *before = x.read()
+        nodes = scope.runner.linear(nodes, *before) if before else nodes
+        tensors = nodes, index, weight, *([] if bias is None else [bias])
+        return Value("rows", tail, (), tensors, x.number)
     if x.kind not in ("cat", "add", "sub"):
         return None
     weights: Any = [weight] * 2
@@ -285,7 +290,10 @@ def _linear(scope: Scope, func: Any, input: Any, weight: Any, bias: Any = None) 
         return NotImplemented
     usual = functions.is_linear(input.shape[1], weight, bias)
     found = _product(scope, input.pending, weight, bias) if usual else None
-    return NotImplemented if found is None or found.kind == "edge" else found
+    scope.steps += len(weight) // 2 if usual else 0
+    if found is not None and found.kind == "edge":
+        return found.tensors[0]
+    return NotImplemented if found is None else found
 
 
 @_for("matmul", "mm")

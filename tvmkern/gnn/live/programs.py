@@ -256,6 +256,8 @@ class Runner:
         if value.real is None:
             if value.kind == "rows":
                 value.real = self.picked(value, value.tensors[1])
+            elif value.kind == "result":
+                value.real = value.number(*value.tensors)
             elif value.kind in ("total", "softmax"):
                 value.real = self._scores(value)
             else:

@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from tvmkern.gnn.executor import kept, reference
 from tvmkern.gnn.live import softmax
 
+TABLE = 1  # the `number` of rows that are an embedding's, and not the nodes' features
+
 
 class Value:
     """A tensor of shape `(edges, *tail)`. Its `kind` is one of `formula.FUNCTIONS`, or:
@@ -18,7 +20,8 @@ class Value:
     - "edge": a tensor with a row for each edge;
     - "shared": a tensor that is the same for every edge;
     - "view", "cat" along the last axis, or "leaky_relu" whose slope is the `number`;
-    - "total" over the last axis, or "softmax", on edges that an index sends to a `number` of nodes.
+    - "total" over the last axis, or "softmax", on edges that an index sends to a `number` of nodes;
+    - "result": what the function `number` gives for the `tensors`. It is no part of a message.
 
     An operand whose last axes are of length 1 is *narrow*: it has one value for each head.
     """
@@ -109,6 +112,8 @@ def afresh(value: Value, swap: Callable[[Any], Any], on_nodes: bool = False) -> 
     if value.operands:
         return step(value, [afresh(each, swap, on_nodes) for each in value.operands])
     x, *rest = map(swap, value.read())
+    if value.kind == "result":
+        return value.number(x, *rest)
     if value.kind != "rows":
         return x
     x = x if on_nodes else x.index_select(0, rest[0])
