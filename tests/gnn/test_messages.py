@@ -266,6 +266,16 @@ def test_what_a_message_keeps_is_a_real_tensor_from_before_any_change():
     assert type(layer.kept) is torch.Tensor
 
 
+def test_attention_that_a_message_collects_is_on_the_way_to_its_output():
+    def code(m, i, j, e, w, index):
+        m.seen = [softmax((heads(i) * heads(j)).sum(-1), index)]
+        return heads(j) * m.seen[0].unsqueeze(-1)
+
+    layer, args = Own(code), graph()
+    runs = gnn.compile(layer, *args, strict=True), layer
+    close(*(torch.autograd.grad(run(*args).square().sum(), layer.seen)[0] for run in runs))
+
+
 def test_numbers_that_change_at_each_call_need_no_new_kernel():
     layer = Own(lambda m, i, j, e, w, index: m.factor * j)
     layer.factor = 1.0

@@ -129,13 +129,14 @@ class Scope:
                 stack.enter_context(torch.autograd.graph.saved_tensors_hooks(*hooks))
             return self.runner.real(value)
 
-    def _waiting(self) -> list[Value]:
+    def waiting(self) -> list[Value]:
+        """The values that someone still holds, and that have not been worked out."""
         alive = (tensor for ref in self._made if (tensor := ref()) is not None)
         return [tensor.pending for tensor in alive if tensor.pending.real is None]
 
     def before_change(self, memory: int) -> None:
         """Work out each value that reads this memory."""
-        for value in self._waiting():
+        for value in self.waiting():
             read = (each.tensors if each.real is None else [each.real] for each in value.steps())
             if any(kept.memory_of(tensor) == memory for tensors in read for tensor in tensors):
                 self.real(value)
@@ -143,7 +144,7 @@ class Scope:
     def close(self, layer: torch.nn.Module) -> None:
         """Work out what the layer has kept."""
         if [ref for ref in self._made if ref() is not None]:
-            for value in self._waiting():
+            for value in self.waiting():
                 self.real(value)
             fields = vars(layer)
             fields.update({k: made_real(v) for k, v in fields.items() if type(v) is Deferred})

@@ -33,6 +33,11 @@ def _has_rows(x: Any) -> bool:
     return (type(x) is Deferred or is_floats(x)) and x.dim() > 0 and math.prod(x.shape[1:]) > 0
 
 
+def _rows(scope: Scope, x: torch.Tensor, index: torch.Tensor, number: int = 0) -> Deferred:
+    with torch._C.DisableTorchFunction():
+        return scope.defer(Value("rows", tuple(x.shape[1:]), (), (x, index), number), len(index))
+
+
 def _column(index: Any, like: torch.Tensor) -> torch.Tensor | None:
     """The vector of which the index of a scatter is a broadcast, if it is one."""
     if (
@@ -173,9 +178,12 @@ class Live(torch.overrides.TorchFunctionMode):
     def _reduce(self, x: Any, index: Any, count: int, how: ir.Reduction) -> torch.Tensor:
         x.scope.fused = True
         # What the layer keeps will be worked out anyway, so the kernels may as well read it.
-        for held in [v for v in vars(self._runner.layer).values() if type(v) is Deferred]:
-            if held.pending in x.pending.steps()[1:]:
-                x.scope.real(held.pending)
+        # Scores that are still alive are kept somewhere; features may well be local variables.
+        own = [v.pending for v in vars(self._runner.layer).values() if type(v) is Deferred]
+        scores = [v for v in x.scope.waiting() if v.operands and v.columns < x.pending.columns]
+        for held in own + scores:
+            if held in x.pending.steps()[1:]:
+                x.scope.real(held)
         if x.pending.kind == "cat":
             x.scope.stop(x.pending, "cat")
         elif how == "max" and not x.pending.rounds_one_way:  # backward must find the same bits
@@ -199,19 +207,14 @@ class Live(torch.overrides.TorchFunctionMode):
     def _index_select(self, x: Any, dim: Any, index: Any) -> Any:
         if not _has_rows(x) or dim not in (0, -x.dim()) or (index := vector(index)) is None:
             return NotImplemented
-        scope = self._scopes[-1] if self._scopes else None
-        if scope and id(x) in scope.given and torch.is_grad_enabled() == scope.recording:
+        if (scope := self._deferring()) and id(x) in scope.given:
             scope.widest = max(scope.widest, math.prod(x.shape[1:]))
-            return self._rows(scope, x, index)
+            return _rows(scope, x, index)
         return self._take(x, index)
 
-    def _rows(
-        self, scope: Scope, x: torch.Tensor, index: torch.Tensor, number: int = 0
-    ) -> Deferred:
-        with torch._C.DisableTorchFunction():
-            return scope.defer(
-                Value("rows", tuple(x.shape[1:]), (), (x, index), number), len(index)
-            )
+    def _deferring(self) -> Scope | None:
+        scope = self._scopes[-1] if self._scopes else None
+        return scope if scope and torch.is_grad_enabled() == scope.recording else None
 
     def _take(self, x: torch.Tensor, index: torch.Tensor) -> Any:
         try:
@@ -235,14 +238,11 @@ class Live(torch.overrides.TorchFunctionMode):
             for name, option in options.items()
             if name != "norm_type"
         )
-        usual = plain and vector(index) is not None and is_floats(weight) and weight.dim() == 2
-        if not usual:
+        usual = plain and _has_rows(weight) and weight.dim() == 2
+        if not usual or (index := vector(index)) is None:
             return NotImplemented
-        scope = self._scopes[-1] if self._scopes else None
-        if scope and 2 * len(weight) <= len(index) and torch.is_grad_enabled() == scope.recording:
-            return self._rows(
-                scope, weight, index, TABLE
-            )  # a product with it can move to the table
+        if (scope := self._deferring()) and 2 * len(weight) <= len(index):
+            return _rows(scope, weight, index, TABLE)  # a product with it can move to the table
         return self._take(weight, index)
 
     def _index_add(self, out: Any, dim: Any, index: Any, source: Any) -> Any:
