@@ -19,7 +19,8 @@ def test_demo_reports_the_error_the_plan_and_the_speed(capsys):
     assert main(["demo"]) == 0
     text = capsys.readouterr().out
     assert 0.4 < float(re.search(r"error +([\d.]+) LSB", text)[1]) <= 1
-    assert all(words in text for words in ("rx4_tx4_l8", "times real time", "of the FMA peak"))
+    assert re.search(r"plan +direct on \w+: conv_ci16_\w+_rx4_", text)
+    assert "times real time" in text and "of the FMA peak" in text
 
 
 def test_info_names_the_cpu_and_the_logs(capsys):

@@ -94,7 +94,7 @@ def test_threads_give_the_bits_of_one_thread(seed, threads, delays, in_place, no
     options = {"method": "direct", "noise_rms": 30.0 * noisy, "seed": seed, "max_delay": 2500}
     taps = workloads.taps(rng, 8, 8, len(delays))
     one, many = (tvmkern.Channel(taps, delays, threads=n, **options) for n in (1, threads))
-    for n in (100001, 10, 0, 38000, 3000):
+    for n in (20001 + 180000 // len(delays), 10, 0, 38000, 3000):
         x = workloads.signal(rng, 8, n)
         wanted = one.process(x)
         assert np.array_equal(many.process(x, out=x if in_place else None), wanted)
