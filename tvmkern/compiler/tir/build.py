@@ -27,6 +27,12 @@ _NEEDLESS = ("CommonSubexprElim", "FP8ComputeLegalize", "BF16ComputeLegalize")
 # a writer and a reader are inlined into one caller. TVM sets LLVM's options without counting them
 # as given, so -inline-threshold and -unroll-threshold have no effect; these two are always read.
 AS_WRITTEN = ("-inline-instr-cost:int=100000", "-unroll-threshold-aggressive:uint=0")
+# TVM's debug information cannot be turned off. Tracking its variables is a third of an object file.
+_UNTRACKED = (
+    "-live-debug-variables:bool=false",
+    "-livedebugvalues-input-bb-limit:uint=0",
+    "-livedebugvalues-input-dbg-value-limit:uint=0",
+)
 
 
 def target(isa: Isa) -> tvm.target.Target:
@@ -148,7 +154,7 @@ def _compile(
     config = {key: value for key, value in whole.export().items() if key != "host"}
     with COMPILER_LOCK:
         mod = tirx.transform.LowerIntrin()(tirx.transform.LowerTVMBuiltin()(tvm.IRModule(named)))
-        return codegen_build(mod, tvm.target.Target({**config, "cl-opt": list(options)}))
+        return codegen_build(mod, tvm.target.Target({**config, "cl-opt": [*options, *_UNTRACKED]}))
 
 
 def link(
