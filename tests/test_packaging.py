@@ -22,7 +22,7 @@ def build(source, hook):
 def test_the_wheel_is_complete_and_runs_the_demo(tmp_path, linked):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in SOURCES:
-        skip = shutil.ignore_patterns("__pycache__")
+        skip = shutil.ignore_patterns("__pycache__", ".lock")
         shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=skip)
     for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)

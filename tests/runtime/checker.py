@@ -1,6 +1,7 @@
 """The one checker for every kernel: seeded inputs, a poisoned output with guards, the reference."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from tvmkern.compiler.catalogue import Choice
 from tvmkern.runtime.program import Program
 from tvmkern.runtime.workspace import Workspace
 from tvmkern.spec import isa, reference, samples
-from tvmkern.spec.limits import CI16, MAX_TAPS
+from tvmkern.spec.limits import CI16, GRID_ANTENNAS, GRID_LENGTHS, MAX_TAPS
 from tvmkern.spec.request import ProgramRequest, Request
 from tvmkern.spec.state import Method
 
@@ -17,12 +18,24 @@ GUARD = 40
 POISON = 0x5A
 
 
+def thorough_if(condition):
+    return [pytest.mark.thorough] if condition else []
+
+
 def _param(each):
     skip = pytest.mark.skipif(not isa.runs_here(each), reason=f"this CPU lacks {each.name}")
-    return pytest.param(each.name, marks=skip)
+    return pytest.param(each.name, marks=[skip, *thorough_if(each in isa.available()[2:])])
 
 
 ISA_NAMES = [_param(each) for each in isa.ISAS.values()]
+# What stands in for AVX-512 adds little where the real thing runs.
+STANDS_IN = thorough_if(isa.runs_here(isa.AVX512))
+# Each length and each count of antennas is in a cell that always runs.
+_USUAL_CELLS = (1, 1), (2, 2), (8, 4), (4, 8), (1, 16)
+CELLS = [
+    pytest.param(*cell, marks=thorough_if(cell not in _USUAL_CELLS))
+    for cell in itertools.product(GRID_ANTENNAS, GRID_LENGTHS)
+]
 
 # AVX-512's tilings and vector width on any CPU: LLVM splits the wide vectors. Only the
 # intrinsics are left out.
@@ -36,6 +49,7 @@ WIDE = dataclasses.replace(
     madd=None,
     shift=None,
 )
+WIDE_CASE = pytest.param(WIDE, marks=STANDS_IN)
 
 
 def assert_close(y, x, taps, delays=None):

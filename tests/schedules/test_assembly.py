@@ -20,9 +20,8 @@ CHANNELS = [(n, n, k) for n, k in itertools.product(GRID_ANTENNAS, GRID_LENGTHS)
 CHANNELS += [(rx, 1, k) for rx in (1, 2, 3, 4) for k in (5 if rx > 1 else 3, 60)]
 
 
-@pytest.mark.parametrize(
-    ("name", "tuned"), [("avx512", True), ("avx512", False), ("avx2", True), ("avx2", False)]
-)
+@pytest.mark.parametrize("tuned", [True, pytest.param(False, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("name", REGISTER)
 @pytest.mark.parametrize(("rx", "tx", "length"), CHANNELS)
 def test_inner_loops_are_full_width_fmas_without_spills(name, tuned, rx, tx, length):
     target = isa.named(name)

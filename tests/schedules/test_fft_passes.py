@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 from tvm import s_tir
 
-from tests.runtime.checker import WIDE
+from tests.runtime.checker import WIDE_CASE
 from tvmkern.compiler.fft import overlap_save, transforms
 from tvmkern.compiler.tir import build, emit
 from tvmkern.schedules.conv.fft import passes, product, tensorize, tiling, twiddles
 from tvmkern.spec import isa, samples
 from tvmkern.spec.limits import CF32, CI16
 
-TARGETS = pytest.mark.parametrize("target", [*isa.available(), WIDE], ids=lambda each: each.name)
+TARGETS = pytest.mark.parametrize(
+    "target", [*isa.available(), WIDE_CASE], ids=lambda each: each.name
+)
 FLOATS = 8192
 
 

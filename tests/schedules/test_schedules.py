@@ -8,7 +8,7 @@ import tvm
 
 import tvmkern
 from tests.runtime.checker import (
-    WIDE,
+    WIDE_CASE,
     assert_close,
     check_stream,
     guarded,
@@ -151,16 +151,17 @@ def check_defaults(target, sample, cells=CELLS):
         check(kernels, spec)
 
 
-@pytest.mark.parametrize("target", [*isa.available(), WIDE], ids=lambda each: each.name)
+@pytest.mark.parametrize("target", [*isa.available(), WIDE_CASE], ids=lambda each: each.name)
 def test_default_tilings_are_right_for_complex64(target):
     check_defaults(target, CF32, [(1, 1), (1, 16), (2, 2), (2, 8), (4, 1), (4, 4), (8, 1), (8, 16)])
 
 
-def test_default_tilings_are_right_at_the_width_of_avx512():
-    check_defaults(WIDE, CI16)
+@pytest.mark.parametrize("target", [WIDE_CASE], ids=["wide"])
+def test_default_tilings_are_right_at_the_width_of_avx512(target):
+    check_defaults(target, CI16)
 
 
-@pytest.mark.parametrize("target", [isa.available()[0], WIDE], ids=lambda each: each.name)
+@pytest.mark.parametrize("target", [isa.available()[0], WIDE_CASE], ids=lambda each: each.name)
 def test_drawn_candidates_are_right(target):
     by_form = {}  # the kernels of one form share a program, whose driver then compiles once
     for side, length in [(1, 2), (2, 2), (4, 4), (8, 1)]:

@@ -6,11 +6,14 @@ import pytest
 
 from tests.compiler.export.bochs import run_with_avx512
 from tests.compiler.export.tools import HERE, STRICT, pkg_config, run, x86_only
+from tests.runtime.checker import STANDS_IN
 
 pytestmark = x86_only
 
 
-@pytest.mark.parametrize("vnni", [False, True], ids=["without VNNI", "with VNNI"])
+@pytest.mark.parametrize(
+    "vnni", [pytest.param(False, marks=STANDS_IN), True], ids=["without", "with"]
+)
 def test_every_avx512_kernel_gets_right_results(exported, tmp_path, vnni):
     program, flags = tmp_path / "selfcheck", pkg_config(exported, "--static", "--cflags", "--libs")
     run(

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.runtime.checker import assert_close
+from tests.runtime.checker import assert_close, thorough_if
 from tvmkern import Channel, tune
 from tvmkern.compiler import costs
 from tvmkern.compiler.direct.kernels import DIRECT
@@ -162,12 +162,14 @@ def test_logs_are_shipped():
 
 
 @pytest.mark.parametrize("folder", SHIPPED_FOLDERS, ids=lambda path: "/".join(path.parts[-2:]))
-def test_shipped_tilings_are_right(folder):
+@pytest.mark.parametrize(
+    "side", [pytest.param(side, marks=thorough_if(side in (1, 4))) for side in GRID_ANTENNAS]
+)
+def test_shipped_tilings_are_right(folder, side):
     target = isa.named(folder.parent.name)
     assert costs.find(target) != Costs()
-    for side in GRID_ANTENNAS:
-        task = FftTask(side, target, 1500, Machine())
-        winner = logs.read(folder / f"{task.key}.json")[0]["winner"]
-        assert {"balanced": 0} | winner["decisions"] in task.space() and "record" not in winner
-        if isa.runs_here(target):
-            task.build(winner["decisions"])  # raises unless it matches the reference
+    task = FftTask(side, target, 1500, Machine())
+    winner = logs.read(folder / f"{task.key}.json")[0]["winner"]
+    assert {"balanced": 0} | winner["decisions"] in task.space() and "record" not in winner
+    if isa.runs_here(target):
+        task.build(winner["decisions"])  # raises unless it matches the reference

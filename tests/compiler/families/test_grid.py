@@ -1,19 +1,16 @@
 """Every cell of the grid, as a user gets it."""
 
-import itertools
-
 import numpy as np
 import pytest
 
 import tvmkern
-from tests.runtime.checker import ISA_NAMES, check_stream
+from tests.runtime.checker import CELLS, ISA_NAMES, check_stream
 from tvmkern.spec import workloads
 from tvmkern.spec.isa import has_vnni, named
-from tvmkern.spec.limits import GRID_ANTENNAS, GRID_LENGTHS
 
 
 @pytest.mark.parametrize("isa", ISA_NAMES)
-@pytest.mark.parametrize(("n", "length"), list(itertools.product(GRID_ANTENNAS, GRID_LENGTHS)))
+@pytest.mark.parametrize(("n", "length"), CELLS)
 def test_cell_runs_its_own_kernel_and_matches_the_reference(isa, n, length):
     rng = np.random.default_rng([n, length])
     taps = workloads.taps(rng, n, n, length)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tvmkern
-from tests.runtime.checker import check_stream, stream_of
+from tests.runtime.checker import check_stream, stream_of, thorough_if
 from tvmkern.compiler import toolset
 from tvmkern.compiler.direct.task import DirectTask
 from tvmkern.compiler.export import contents
@@ -31,6 +31,7 @@ KERNELS = {
     for target in (isa.AVX512, isa.AVX2)
     for kernel in tuning.kernels_to_tune(target, False, KINDS)
 }
+VNNI_KERNELS = tuning.kernels_to_tune(isa.AVX512, True, KINDS[2:])
 FILES = sorted(logs.SHIPPED.glob("conv/*/*/conv_*.json"))
 WON = [path for path in FILES if logs.read(path)[0]["winner"]]
 
@@ -41,9 +42,7 @@ def kernel_and_task(path):
     if (path.parts[-3], name) in KERNELS and name == path.stem:
         kernel = KERNELS[path.parts[-3], name]
     else:
-        kinds = [(CI16, Arithmetic.AUTO), (CI16, Arithmetic.FIXED)]
-        held = tuning.kernels_to_tune(isa.AVX512, True, kinds)
-        kernel = next(each for each in held if each.spec.name == name)
+        kernel = next(each for each in VNNI_KERNELS if each.spec.name == name)
     kernel = dataclasses.replace(kernel, tiling=type(kernel.tiling)(**winner["decisions"]))
     if kernel.family.name == "direct":
         return kernel, DirectTask(kernel.spec, kernel.isa, 1, Machine()), winner
@@ -121,8 +120,8 @@ def one_of_each_form(paths):
     return list({form(path): path for path in reversed(paths)}.values())
 
 
-SAMPLED = [p for p in WON if p.parent.name in ("znver4", "znver5") or "ci16_cf32" not in p.stem]
-REPLAYED = [path for path in WON if path not in SAMPLED] + one_of_each_form(SAMPLED)
+USUAL = one_of_each_form(WON)
+REPLAYED = [pytest.param(path, marks=thorough_if(path not in USUAL)) for path in WON]
 
 
 @pytest.mark.parametrize("path", REPLAYED, ids=lambda path: "/".join(path.parts[-3:]))
