@@ -9,9 +9,9 @@ from tvmkern.spec.isa import Isa
 from tvmkern.spec.limits import Sample
 from tvmkern.spec.state import FOREVER, Status
 
-# In the driver's units of cost, of which a core does some 3,500 in a microsecond.
-_WAKE_COST = 250_000  # what the caller does while a sleeping thread wakes
-_LEAST_COST = 500_000  # of a part
+# In the driver's units of cost, of which a core does 2,000 to 3,500 in a microsecond.
+_WAKE_COST = 150_000  # what the caller does while a sleeping thread wakes
+_LEAST_COST = 250_000  # of a part
 
 
 def splitter(
