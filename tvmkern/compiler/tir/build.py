@@ -29,7 +29,6 @@ _NEEDLESS = ("CommonSubexprElim", "FP8ComputeLegalize", "BF16ComputeLegalize")
 AS_WRITTEN = ("-inline-instr-cost:int=100000", "-unroll-threshold-aggressive:uint=0")
 # TVM's debug information cannot be turned off. Tracking its variables is a third of an object file.
 _UNTRACKED = (
-    "-live-debug-variables:bool=false",
     "-livedebugvalues-input-bb-limit:uint=0",
     "-livedebugvalues-input-dbg-value-limit:uint=0",
 )
