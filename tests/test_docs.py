@@ -113,7 +113,7 @@ def test_the_benchmarks_page_shows_the_saved_results(name):
     section = report.section(name, getattr(importlib.import_module(f"bench.{module}"), function))
     if not section:
         pytest.skip(f"no CPU has saved results of bench.{module}")
-    assert section in report.PAGE.read_text()
+    assert section in re.sub(r"\n!\[.*\n", "", report.PAGE.read_text())  # without the charts
 
 
 def test_the_readme_shows_the_saved_results():
