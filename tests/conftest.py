@@ -1,6 +1,7 @@
 import fcntl
 import gc
 import os
+import shutil
 import tempfile
 
 # BLAS's threads spin against the other workers. This must come before NumPy is imported.
@@ -51,3 +52,11 @@ def exported(tmp_path_factory):
             tvmkern.export(root / "built")
             (root / "built").rename(root / "deployed")  # nothing may remember where it was made
     return root / "deployed"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _export_first(request):
+    """One worker exports at once, so that the others need not wait for it later."""
+    wanted = any("exported" in item.fixturenames for item in request.session.items)
+    if wanted and os.environ.get("PYTEST_XDIST_WORKER") == "gw0" and shutil.which("cc"):
+        request.getfixturevalue("exported")

@@ -86,6 +86,7 @@ def test_the_manifest_names_the_log_that_gave_a_tiling(small):
     assert tuned["source"].endswith(f"another/{TUNED[0].name}.json")
 
 
+@pytest.mark.thorough
 def test_exporting_again_gives_the_same_bytes_and_spares_other_files(small, earlier):
     before = snapshot(earlier)
     (earlier / "lib/libtvmkern.a").unlink()
@@ -93,6 +94,7 @@ def test_exporting_again_gives_the_same_bytes_and_spares_other_files(small, earl
     assert snapshot(earlier) == before
 
 
+@pytest.mark.thorough
 def test_logs_that_serve_no_kernel_get_a_warning(capsys, tmp_path):
     need("cc")
     assert main(["export", str(tmp_path / "out"), *SMALL, "--logs", str(tmp_path)]) == 0

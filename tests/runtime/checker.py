@@ -24,7 +24,7 @@ def thorough_if(condition):
 
 def _param(each):
     skip = pytest.mark.skipif(not isa.runs_here(each), reason=f"this CPU lacks {each.name}")
-    return pytest.param(each.name, marks=[skip, *thorough_if(each in isa.available()[2:])])
+    return pytest.param(each.name, marks=[skip, *thorough_if(each in isa.available()[1:])])
 
 
 ISA_NAMES = [_param(each) for each in isa.ISAS.values()]

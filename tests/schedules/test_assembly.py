@@ -6,17 +6,18 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.runtime.checker import CELLS
 from tvmkern.compiler import peak
 from tvmkern.compiler.families import kernels_for
 from tvmkern.compiler.tir import build
 from tvmkern.compiler.tir.assembly import inner_loops
 from tvmkern.spec import isa
-from tvmkern.spec.limits import CI16, GRID_ANTENNAS, GRID_LENGTHS
+from tvmkern.spec.limits import CI16
 from tvmkern.spec.request import Request
 from tvmkern.spec.state import Method
 
 REGISTER = {"avx512": "%zmm", "avx2": "%ymm"}
-CHANNELS = [(n, n, k) for n, k in itertools.product(GRID_ANTENNAS, GRID_LENGTHS)]
+CHANNELS = [pytest.param(cell.values[0], *cell.values, marks=cell.marks) for cell in CELLS]
 CHANNELS += [(rx, 1, k) for rx in (1, 2, 3, 4) for k in (5 if rx > 1 else 3, 60)]
 
 

@@ -8,6 +8,7 @@ import tvm
 
 import tvmkern
 from tests.runtime.checker import (
+    WIDE,
     WIDE_CASE,
     assert_close,
     check_stream,
@@ -161,7 +162,11 @@ def test_default_tilings_are_right_at_the_width_of_avx512(target):
     check_defaults(target, CI16)
 
 
-@pytest.mark.parametrize("target", [isa.available()[0], WIDE_CASE], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "target",
+    [isa.available()[0], pytest.param(WIDE, marks=pytest.mark.thorough)],
+    ids=lambda each: each.name,
+)
 def test_drawn_candidates_are_right(target):
     by_form = {}  # the kernels of one form share a program, whose driver then compiles once
     for side, length in [(1, 2), (2, 2), (4, 4), (8, 1)]:

@@ -137,6 +137,7 @@ def test_the_fit_finds_the_weights_behind_measurements(rng):
     assert weights == pytest.approx(true | {unseen: usual[unseen]}, rel=0.01)
 
 
+@pytest.mark.thorough
 def test_a_channel_uses_the_tiling_and_the_costs_that_tuning_logged(tmp_path, monkeypatch, rng):
     machine, taps = Machine(), workloads.taps(rng, 1, 1, 64)
     tune([(1, 1)], isa=BEST.name, family="fft", block=2048, logs=tmp_path, trials=2)

@@ -201,6 +201,7 @@ def test_each_block_keeps_its_own_trials_and_command(root):
     ]
 
 
+@pytest.mark.thorough
 def test_two_runs_on_one_folder_lose_nothing(root):
     command = [
         sys.executable,
@@ -271,6 +272,7 @@ def test_fixed_and_complex64_kernels_are_tuned_and_used(root, kind, kernel):
     assert tvmkern.Channel(TAPS, method="direct", **kind).plan.source == f"user log {outcome.log}"
 
 
+@pytest.mark.thorough
 def test_trials_beside_an_earlier_default_are_kept_but_not_counted(root):
     edit(lambda content: content["searches"][0]["trials"].reverse())(log_in(root))
     before = logs.read(log_in(root))[0]["trials"]
@@ -291,6 +293,7 @@ def free_port():
         return taken.getsockname()[1]
 
 
+@pytest.mark.thorough
 def test_tuning_measures_through_an_rpc_server(tmp_path):
     port = free_port()
     options = f"--host 127.0.0.1 --port {port} --port-end {port + 1}".split()

@@ -91,6 +91,7 @@ def test_every_cell_of_the_grid_takes_a_shipped_tiling_or_on_intel_the_phased_de
             assert choice.kernel.tiling.phases
 
 
+@pytest.mark.thorough
 def test_no_winner_holds_a_cell_to_a_form_that_never_met_the_phased_one():
     defaults = {path: kernel_and_task(path)[1].default() for path in WON}
     phased = [path for path in WON if defaults[path].get("phases")]

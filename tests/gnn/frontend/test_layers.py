@@ -108,7 +108,7 @@ def test_layer_agrees_in_either_order_with_any_pass_left_out(name, order):
         compiled(layer, *args, without=without)
 
 
-@pytest.mark.parametrize("aggr", ["sum", "mean"])
+@pytest.mark.parametrize("aggr", ["sum", pytest.param("mean", marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("layer", [support.sage, support.gat, transformer, sage_max])
 def test_hetero_conv_agrees_with_any_pass_left_out(layer, aggr):
     args, model = support.heterogeneous(), support.Hetero(layer, aggr)
