@@ -319,7 +319,7 @@ def test_a_model_with_only_small_work_is_not_watched_until_its_graph_grows(monke
 
     def on_kernels(data):
         follows(fast, twin, data)
-        return "Sums" in fast(data).grad_fn.name()
+        return "Sums" in type(fast(data).grad_fn).__name__
 
     monkeypatch.setattr(small, "LEAST_MESSAGES", 500_000)
     model, (few, many) = Watched(), (Data(*homogeneous(0, 300, count)) for count in (100, 3000))
