@@ -110,10 +110,11 @@ def test_links_lead_to_a_file_and_a_heading(page):
 @pytest.mark.parametrize("name", SECTIONS)
 def test_the_benchmarks_page_shows_the_saved_results(name):
     module, function = SECTIONS[name]
-    section = report.section(name, getattr(importlib.import_module(f"bench.{module}"), function))
+    writer = importlib.import_module(f"bench.{module}")
+    section = report.section(name, getattr(writer, function), charted=hasattr(writer, "chart"))
     if not section:
         pytest.skip(f"no CPU has saved results of bench.{module}")
-    assert section in re.sub(r"\n!\[.*\n", "", report.PAGE.read_text())  # without the charts
+    assert section in report.PAGE.read_text()
 
 
 def test_the_readme_shows_the_saved_results():

@@ -13,6 +13,7 @@ import pytest
 from tvmkern.cli import info
 from tvmkern.cli.main import COMMANDS, main
 from tvmkern.compiler import toolset
+from tvmkern.spec import isa
 
 
 def test_demo_reports_the_error_the_plan_and_the_speed(capsys):
@@ -20,6 +21,7 @@ def test_demo_reports_the_error_the_plan_and_the_speed(capsys):
     text = capsys.readouterr().out
     assert 0.4 < float(re.search(r"error +([\d.]+) LSB", text)[1]) <= 1
     assert re.search(r"plan +direct on \w+: conv_ci16_\w+_rx4_", text)
+    assert "rx4_tx4_l8" in text or isa.has_vnni(isa.available()[0])  # which takes the split form
     assert "times real time" in text and "of the FMA peak" in text
 
 

@@ -217,14 +217,14 @@ def test_two_runs_on_one_folder_lose_nothing(root):
     ]
     runs = [
         subprocess.Popen(
-            [*command, "--arithmetic", "float", "--block", block, "--trials", "2"],
+            [*command, "--arithmetic", "float", "--block", block, "--trials", "4"],
             stderr=subprocess.DEVNULL,
         )
         for block in ("512", "4096")
     ]
     assert [run.wait() for run in runs] == [0, 0]
     kept = {search["block"]: len(search["trials"]) for search in logs.read(log_in(root))}
-    assert kept == {2048: 3, 512: 2, 4096: 2}
+    assert kept == {2048: 3, 512: 4, 4096: 4}
 
 
 def test_a_block_takes_the_nearest_winner_that_changes_no_bit(root):
